@@ -1,0 +1,65 @@
+"""`pretrained` against a linear probe on the same features, on real photos of 200 classes.
+
+A class is a word of Flickr8k's captions. Its photos are those for which it is the rarest word that
+three or more of their five captions share. The labels are noisy, alike for both.
+"""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import StandardScaler
+from timing import DATA
+
+from capsight.captions.datasets import Request, read_dataset
+from capsight.capsules.datasets import read_examples
+from capsight.capsules.evaluation import Evaluation
+from capsight.capsules.inputs import Inputs
+from capsight.capsules.model import CapsuleModel
+from capsight.inference.vocabulary import words_of
+
+CLASSES, TRAIN, TEST = 200, 8, 3
+
+
+def make_folders(root):
+    records, photos = read_dataset(Request(DATA / "flickr8k")).records, defaultdict(list)
+    counts = [Counter(w for text in r.captions for w in set(words_of(text))) for r in records]
+    agreed = [[word for word, n in count.items() if n >= 3] for count in counts]
+    frequency = Counter(word for words in agreed for word in words)
+    for record, words in zip(records, agreed, strict=True):
+        if common := [word for word in words if frequency[word] >= TRAIN + TEST]:
+            photos[min(sorted(common), key=frequency.get)].append(record.path)
+    enough = [word for word in photos if len(photos[word]) >= TRAIN + TEST]
+    for word in sorted(enough, key=lambda word: (frequency[word], word))[:CLASSES]:
+        for place, photo in enumerate(photos[word][: TRAIN + TEST]):
+            folder = root / ("train" if place < TRAIN else "test") / word
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / photo.name).symlink_to(photo)
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    data, out = Path(scratch, "data"), Path(scratch, "model")
+    make_folders(data)
+    command = ["capsules", "train", data, "--out", out, "--preset", "pretrained", "--batch-size", "32"]
+    subprocess.run([sys.executable, "-m", "capsight", *command], check=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    model = CapsuleModel.load(out)
+    splits = [Inputs.read(s, model.config, model.backbone) for s in read_examples(data).values()]
+
+train, val, test = ((s.values[:].reshape(len(s.targets), -1), s.targets.argmax(1)) for s in splits)
+width, probes = model.config.backbone_width, []
+for columns in (width, None):  # The whole photo's token alone, or all the tokens.
+    scaler = StandardScaler().fit(train[0][:, :columns].astype(np.float32))
+    x_train, x_val, x_test = (scaler.transform(x[:, :columns].astype(np.float32)) for x, _ in (train, val, test))
+    for strength in (0.003, 0.03, 0.3):
+        probe = LogisticRegression(C=strength, max_iter=100).fit(x_train, train[1])
+        probes.append((probe.score(x_val, val[1]), probe, x_test))
+_, probe, x_test = max(probes, key=lambda tried: tried[0])
+ours, theirs = 100 - Evaluation.of(model, splits[2]).error, 100 * probe.score(x_test, test[1])
+print(f"{len(model.config.labels)} classes, peak memory in training {peak:.2f} GB")
+print(f"accuracy: capsules {ours:.1f}%, linear probe {theirs:.1f}%, ratio {ours / theirs:.2f}")

@@ -1,0 +1,1 @@
+"""Capsule classifiers: data sets, networks, their recipes, evaluation and pictures."""

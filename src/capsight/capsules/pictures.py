@@ -1,0 +1,95 @@
+"""Reconstructions, the paper's grid of capsule dimensions, and the confusion matrix."""
+
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+from torch import Tensor
+
+from capsight.capsules.model import CapsuleModel
+from capsight.capsules.network import CLASS_CAPSULE_DIM, keep_only
+from capsight.errors import CapsightError
+from capsight.inference.preprocessing import Pixels
+from capsight.nn.functional import lengths
+
+COLUMNS = 8
+STEPS = torch.linspace(-0.25, 0.25, 11)  # The paper's.
+MOST_NAMED_CLASSES = 40
+
+
+def reconstructions(model: CapsuleModel, pixels: Pixels) -> Figure:
+    """Each image beside what the decoder draws from the capsules that it lit."""
+    capsules = _capsules(model, pixels)
+    length = lengths(capsules).cpu().numpy()
+    present = model.config.decide(length)
+    drawn = _draw(model, keep_only(capsules, torch.tensor(present, device=capsules.device)))
+    columns, rows = min(COLUMNS, len(pixels)), -(-len(pixels) // COLUMNS)
+    figure = Figure(figsize=(1.8 * columns, 1.25 * rows), layout="constrained")
+    for place, pair in enumerate(zip(pixels / 255, drawn, strict=True)):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        _show(axes, np.concatenate(pair, axis=1))
+        found = [
+            f"{model.config.labels[j]} ({length[place, j]:.2f})"
+            for j in np.flatnonzero(present[place])
+        ]
+        axes.set_title(", ".join(found), fontsize=9, parse_math=False)
+        axes.axis("off")
+    return figure
+
+
+def perturbations(model: CapsuleModel, pixels: Pixels) -> Figure:
+    """One image's longest capsule, with each dimension moved in turn."""
+    [capsules] = _capsules(model, pixels[None])
+    longest = int(lengths(capsules).argmax())
+    moved = capsules.new_zeros(CLASS_CAPSULE_DIM, len(STEPS), *capsules.shape)
+    nudges = torch.eye(CLASS_CAPSULE_DIM)[:, None] * STEPS[:, None]  # [D, steps, D]
+    moved[:, :, longest] = capsules[longest] + nudges.to(capsules)
+    drawn = _draw(model, moved.flatten(2).flatten(0, 1))
+    grid = np.vstack([np.hstack(list(row)) for row in np.split(drawn, CLASS_CAPSULE_DIM)])
+    figure = Figure(figsize=(6.5, 9), layout="constrained")
+    axes, size = figure.add_subplot(), len(pixels)
+    _show(axes, grid)
+    axes.set_xticks(size * (np.arange(len(STEPS)) + 0.5), [f"{step:+.2f}" for step in STEPS])
+    axes.set_yticks(size * (np.arange(CLASS_CAPSULE_DIM) + 0.5), map(str, range(CLASS_CAPSULE_DIM)))
+    axes.set(xlabel="added", ylabel="dimension")
+    axes.set_title(f"Capsule of {model.config.labels[longest]}", parse_math=False)
+    return figure
+
+
+def confusion_matrix(counts: NDArray[np.int64], labels: list[str]) -> Figure:
+    side = min(14, 3 + 0.4 * len(labels))
+    figure = Figure(figsize=(side, side), layout="constrained")
+    axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    shade = np.log1p(counts) / np.log1p(max(1, counts.max()))  # Or the diagonal hides every error.
+    axes.imshow(shade, cmap="Blues", vmin=0, vmax=1)
+    if len(labels) <= MOST_NAMED_CLASSES:
+        turn = 90 if max(map(len, labels)) > 2 else 0
+        axes.set_xticks(range(len(labels)), labels, rotation=turn, parse_math=False)
+        axes.set_yticks(range(len(labels)), labels, parse_math=False)
+        for row, column in np.argwhere(counts):
+            colour = "white" if shade[row, column] > 0.6 else "black"
+            axes.text(
+                column, row, counts[row, column], ha="center", va="center", color=colour, size=8
+            )
+    return figure
+
+
+def _capsules(model: CapsuleModel, pixels: Pixels) -> Tensor:
+    if not model.config.reconstruction:
+        raise CapsightError(
+            "This model has no decoder to draw with. Train preset paper or compact, with "
+            "reconstruction."
+        )
+    return model.capsules(pixels)
+
+
+@torch.no_grad()
+def _draw(model: CapsuleModel, masked: Tensor) -> NDArray[np.float32]:
+    """[B, J * D] to [B, H, W, channels]"""
+    return np.asarray(model.network.get_submodule("decoder")(masked).permute(0, 2, 3, 1).cpu())
+
+
+def _show(axes: Axes, image: NDArray[np.float32]) -> None:
+    axes.imshow(image, cmap="gray", vmin=0, vmax=1, interpolation="nearest")

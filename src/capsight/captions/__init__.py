@@ -1,0 +1,1 @@
+"""Captioning: data sets, decoders, their recipes and their evaluation."""

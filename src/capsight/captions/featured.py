@@ -1,0 +1,44 @@
+"""A split's photos with their cached features."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+from capsight.captions.datasets import Record
+from capsight.inference.captioner import Description, Writer
+from capsight.inference.search import SearchOptions
+from capsight.progress import progress_bar
+from capsight.vision.backbone import Backbone
+from capsight.vision.cache import Features, cached_features
+
+DECODED_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Featured:
+    records: list[Record]
+    features: Features  # A row for each record.
+
+    @classmethod
+    def extract(cls, records: list[Record], backbone: Backbone) -> "Featured":
+        features = cached_features(backbone, [record.path for record in records])
+        return cls([records[place] for place in features.readable], features)
+
+    @property
+    def captions(self) -> list[list[str]]:
+        return [record.captions for record in self.records]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(
+            json.dumps([self.features.digest, self.captions]).encode()
+        ).hexdigest()
+
+    def describe(self, writer: Writer, options: SearchOptions) -> list[Description]:
+        descriptions: list[Description] = []
+        with progress_bar("Captions", len(self.records), "photo") as bar:
+            for start in range(0, len(self.records), DECODED_AT_ONCE):
+                features = self.features[start : start + DECODED_AT_ONCE]
+                descriptions += writer.describe(features, options)
+                bar.update(len(features))
+        return descriptions

@@ -1,0 +1,49 @@
+"""The `capsight` command. Each command imports its heavy parts only when it runs."""
+
+import io
+import logging
+import os
+import sys
+
+import typer
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from capsight.cli import capsules, caption, data, evaluate, import_checkpoints, score, train
+from capsight.errors import CapsightError
+
+app = typer.Typer(
+    help="Describe photos, and train small captioners and capsule networks, on a laptop CPU.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(caption.caption)
+app.command()(data.data)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(score.score)
+app.command("import")(import_checkpoints.import_checkpoints)
+app.add_typer(capsules.app, name="capsules")
+
+
+def main() -> None:
+    # With huge pages torch's large temporaries cost far fewer page faults.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    log = logging.getLogger("capsight")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    if os.environ.get("RANK", "0") != "0":  # One process of a launch speaks for all.
+        log.setLevel(logging.WARNING)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    try:
+        with logging_redirect_tqdm([log]):
+            app(prog_name="capsight")
+    except CapsightError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(2)

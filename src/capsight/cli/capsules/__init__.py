@@ -1,0 +1,14 @@
+"""`capsight capsules`"""
+
+import typer
+
+from capsight.cli.capsules import evaluate, experiments, pictures, predict, train
+
+app = typer.Typer(help="Train and run capsule classifiers.", no_args_is_help=True)
+app.command()(train.train)
+app.command()(evaluate.evaluate)
+app.command()(predict.predict)
+app.command()(pictures.reconstruct)
+app.command()(pictures.perturb)
+app.command()(experiments.generate)
+app.command()(experiments.table)

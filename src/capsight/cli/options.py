@@ -1,0 +1,26 @@
+"""Arguments and flags that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Paths = Annotated[list[Path], Argument(help="Photos, and folders to search at any depth.")]
+Data = Annotated[Path, Argument(help="A data set's folder, or its caption file.")]
+LabelledData = Annotated[Path, Argument(help="A folder of IDX files, or of one folder a class.")]
+Images = Annotated[Path | None, Option(help="The photos' folder, if it is not inside DATA.")]
+Model = Annotated[str | None, Option(help="A model folder, or a Hugging Face repository of one.")]
+Split = Annotated[str | None, Option(help="train, val or test. Default: test if any, else val.")]
+Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]
+Output = Annotated[Path | None, Option(help="A file in place of standard output.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace what exists.")]
+
+Out = Annotated[Path, Option(help="The model folder to make.")]
+Picture = Annotated[Path, Option(help="The picture to draw, such as out.png.")]
+Backbone = Annotated[str | None, Option(help="A Hugging Face repository, or a folder.")]
+Epochs = Annotated[int | None, Option(min=1, help="The schedule is fitted to this many.")]
+Seed = Annotated[int | None, Option(min=0, max=2**32 - 1, help="Default: 0.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with the stopped run in --out.")]
+
+Beams = Annotated[int | None, Option(help="Beams to search with; 1 is greedy.")]
+LengthPenalty = Annotated[float | None, Option(help="Higher values favour longer captions.")]

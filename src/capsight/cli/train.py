@@ -1,0 +1,23 @@
+from typing import Annotated
+
+from typer import Option
+
+from capsight.cli import options
+
+
+def train(
+    data: options.Data,
+    out: options.Out,
+    images: options.Images = None,
+    preset: Annotated[str | None, Option(help="classic: ResNet-50 and an LSTM.")] = None,
+    backbone: options.Backbone = None,
+    epochs: options.Epochs = None,
+    seed: options.Seed = None,
+    resume: options.Resume = False,
+) -> None:
+    """Train a captioner on your own photos and captions."""
+    from capsight.captions.datasets import Request
+    from capsight.captions.presets import train_captioner
+
+    flags = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
+    train_captioner(Request(data, images), out, resume, flags)

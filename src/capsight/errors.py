@@ -1,0 +1,9 @@
+"""Errors that users can mend. The command prints them without a traceback."""
+
+
+class CapsightError(Exception):
+    """The call, a data set or a model folder is wrong. The message says what to do."""
+
+
+class PhotoError(CapsightError):
+    """One photo cannot be read. The message gives the cause; the caller knows the path."""

@@ -1,0 +1,1 @@
+"""Images, model folders and atomic writes. No torch."""

@@ -1,0 +1,42 @@
+"""Writes that leave either the old file or the whole new one, whenever they are stopped."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from capsight.errors import CapsightError
+
+DRAFT_PATTERN = ".capsight-*.tmp"
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which takes the place of `path` if the block ends well."""
+    target = path.resolve()  # Write through a link, not over it.
+    draft = target.with_name(DRAFT_PATTERN.replace("*", secrets.token_hex(8)))
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise CapsightError(f"{path}: cannot be written: {error.strerror or error}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def refuse_existing(path: Path | None, overwrite: bool) -> None:
+    if path and path.exists() and not overwrite:
+        raise CapsightError(f"{path} exists. Choose another name, or pass --overwrite.")

@@ -1,0 +1,139 @@
+"""A model on disk: `config.json`, `model.safetensors`, and the files that belong to the weights."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.numpy
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+from safetensors import SafetensorError, safe_open
+
+from capsight.errors import CapsightError
+from capsight.files.atomic import write_atomically
+from capsight.files.hub import fetch_repository
+from capsight.files.text import read_json
+
+FORMAT_VERSION = 1
+BUILT_IN = Path(__file__).parents[1] / "built_in"
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+VOCABULARY = "vocabulary.json"
+
+
+class Section(BaseModel):
+    """A part of `config.json`. An unknown key is an error, since ignoring it would be a guess."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class ModelConfig(Section):
+    kind: str
+    format_version: int = FORMAT_VERSION
+
+
+class _Header(BaseModel):
+    kind: str
+    format_version: int
+
+
+Config = TypeVar("Config", bound=ModelConfig)
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    path: Path
+
+    @classmethod
+    def locate(cls, model: str | os.PathLike[str]) -> "ModelFolder":
+        """`model` is a folder, or a Hugging Face repository that holds one."""
+        path = Path(model)
+        if path.is_dir():
+            return cls(path)
+        # A mistyped `runs/clasic` is no repository, and its name should not go to the hub.
+        if not re.fullmatch(r"[\w.-]+/[\w.-]+", str(model)) or path.parent.exists():
+            raise CapsightError(f"{model}: no such model folder. Give the --out of a training run.")
+        companions = cls(fetch_repository(str(model), [CONFIG, WEIGHTS]))._digests()
+        return cls(fetch_repository(str(model), [CONFIG, *companions]))
+
+    @classmethod
+    def locate_or_built_in(cls, model: str | os.PathLike[str] | None, name: str) -> "ModelFolder":
+        return cls(BUILT_IN / name) if model is None else cls.locate(model)
+
+    def kind(self) -> str:
+        header = read_json(self._existing(CONFIG), _Header, "a Capsight model's configuration")
+        if header.format_version > FORMAT_VERSION:
+            raise CapsightError(
+                f"{self.path} has format version {header.format_version}, and this Capsight reads "
+                f"up to {FORMAT_VERSION}. Upgrade Capsight."
+            )
+        return header.kind
+
+    def config(self, shape: type[Config]) -> Config:
+        return read_json(self.path / CONFIG, shape, f"a valid {self.kind()} configuration")
+
+    def weights(self) -> dict[str, NDArray[Any]]:
+        with self._open_weights() as file:
+            return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+
+    def companion(self, name: str) -> str:
+        """The text of a file, such as the vocabulary, that was saved with these very weights."""
+        text = self._existing(name).read_text(encoding="utf-8", errors="replace")
+        if _digest(text) != self._digests().get(name):
+            raise CapsightError(
+                f"{self.path / name} does not belong to {WEIGHTS}: it was changed, or comes from "
+                "another model. Restore the one that was saved with the weights."
+            )
+        return text
+
+    def require_vacant(self, *other_files: str) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise CapsightError(f"{self.path} is a file. Give a folder as --out.")
+        for name in (CONFIG, WEIGHTS, VOCABULARY, *other_files):
+            if (self.path / name).exists():
+                raise CapsightError(
+                    f"{self.path} already holds a model ({name}). Choose another --out, or move it."
+                )
+
+    def save(
+        self,
+        config: ModelConfig,
+        weights: Mapping[str, NDArray[Any]],
+        companions: Mapping[str, str] | None = None,
+    ) -> None:
+        """The configuration goes last, so a folder that has one is whole."""
+        digests = {}
+        for name, text in (companions or {}).items():
+            write_atomically(self.path / name, text)
+            digests[name] = _digest(text)
+        # `save_file` would make the file readable by its owner alone.
+        serialised = safetensors.numpy.save(dict(weights), digests or None)
+        write_atomically(self.path / WEIGHTS, serialised)
+        write_atomically(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
+
+    def _existing(self, name: str) -> Path:
+        if not (self.path / name).is_file():
+            raise CapsightError(
+                f"{self.path} is not a whole model folder: {name} is missing. "
+                "Copy the folder again, or finish its training with --resume."
+            )
+        return self.path / name
+
+    def _open_weights(self) -> Any:
+        try:
+            return safe_open(self._existing(WEIGHTS), framework="numpy")
+        except SafetensorError as error:
+            message = f"{self.path / WEIGHTS} is damaged ({error}). Copy it again."
+            raise CapsightError(message) from error
+
+    def _digests(self) -> dict[str, str]:
+        with self._open_weights() as file:
+            return file.metadata() or {}
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,11 @@
+"""Where Capsight keeps files of its own."""
+
+import os
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder() -> Path:
+    """Everything in it can be made again, so deleting it is safe."""
+    return Path(os.environ.get("CAPSIGHT_CACHE") or user_cache_path("capsight"))

@@ -1,0 +1,33 @@
+"""Users' text and JSON files, with errors that name the file."""
+
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from capsight.errors import CapsightError
+
+T = TypeVar("T")
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise CapsightError(f"{path}: not UTF-8 text. Save it again as UTF-8.") from error
+    except OSError as error:
+        raise CapsightError(f"{path}: {error.strerror}") from error
+
+
+def read_json(path: Path, shape: type[T], expected: str) -> T:
+    """The file's content as a `shape`. `expected` names that shape for people."""
+    try:
+        return TypeAdapter(shape).validate_json(read_text(path))
+    except ValidationError as error:
+        raise CapsightError(f"{path}: not {expected}: {first_problem(error)}") from error
+
+
+def first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    place = ".".join(map(str, problem["loc"]))
+    return f"{place}: {problem['msg']}" if place else problem["msg"]

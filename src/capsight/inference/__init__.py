@@ -1,0 +1,1 @@
+"""What runs a trained model, whatever the runtime. No torch."""

@@ -1,0 +1,84 @@
+"""How a photo becomes a backbone's input. It travels with the weights, in `config.json`."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import Literal, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import Field
+
+from capsight.errors import PhotoError
+from capsight.files.images import Photo, open_photo
+from capsight.files.model_folder import Section
+
+Pixels: TypeAlias = NDArray[np.uint8]
+Source = TypeVar("Source")
+Result = TypeVar("Result")
+READER_THREADS = 4
+
+
+class Preprocessing(Section):
+    size: int = Field(224, ge=1, le=4096)
+    # The shorter side is resized to this and the centre is cut out. None squashes the whole photo.
+    crop_from: int | None = Field(None, ge=1, le=4096)
+    resample: Literal["bilinear", "bicubic"] = "bicubic"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+    def pixels(self, photo: Photo) -> Pixels:
+        """[size, size, 3]"""
+        # Half as much again, so that the resampling filter and not the JPEG decoder sets the look.
+        image = open_photo(photo, at_least=(self.crop_from or self.size) * 3 // 2)
+        box = None
+        if self.crop_from:
+            side = min(image.size) * min(1, self.size / self.crop_from)
+            left, top = (image.width - side) / 2, (image.height - side) / 2
+            box = (left, top, left + side, top + side)
+        resample = Image.Resampling[self.resample.upper()]
+        return np.asarray(image.resize((self.size, self.size), resample, box))
+
+    def normalise(self, pixels: Pixels) -> NDArray[np.float32]:
+        """[B, H, W, 3] to [B, 3, H, W], which stays channels last in memory."""
+        mean, std = (255 * np.array(values, np.float32) for values in (self.mean, self.std))
+        return ((pixels - mean) / std).transpose(0, 3, 1, 2)
+
+
+def read_batches(
+    photos: Iterable[Source], read: Callable[[Source], Pixels], size: int
+) -> Iterator[list[tuple[Source, Pixels | PhotoError]]]:
+    """Each photo with its pixels or its error, in order. Threads read one batch ahead."""
+
+    def attempt(photo: Source) -> tuple[Source, Pixels | PhotoError]:
+        try:
+            return photo, read(photo)
+        except PhotoError as error:
+            return photo, error
+
+    remaining = iter(photos)
+    pending: deque[Future[tuple[Source, Pixels | PhotoError]]] = deque()
+    with ThreadPoolExecutor(READER_THREADS) as pool:
+        while True:
+            pending += (pool.submit(attempt, p) for p in islice(remaining, 2 * size - len(pending)))
+            if not pending:
+                return
+            yield [pending.popleft().result() for _ in range(min(size, len(pending)))]
+
+
+def apply_in_batches(
+    photos: Iterable[Photo],
+    read: Callable[[Photo], Pixels],
+    model: Callable[[Pixels], Iterable[Result]],
+    size: int,
+) -> Iterator[tuple[str | None, Result | PhotoError]]:
+    """Each photo's path, if it has one, with the model's result or the reason for none."""
+    for batch in read_batches(photos, read, size):
+        readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
+        results = iter(model(np.stack(readable)) if readable else [])
+        for photo, pixels in batch:
+            path = None if isinstance(photo, Image.Image) else os.fspath(photo)
+            yield path, pixels if isinstance(pixels, PhotoError) else next(results)

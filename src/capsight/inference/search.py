@@ -1,0 +1,107 @@
+"""Beam search for every decoder and runtime. With one beam it is greedy search.
+
+Shapes: P photos still being searched, K beams a photo, N = P * K rows, T tokens so far, V words.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from capsight.files.model_folder import Section
+from capsight.inference.vocabulary import END, START, UNKNOWN, Vocabulary
+
+MAX_BEAMS = 64
+MAX_LENGTH = 1000
+
+
+class SearchOptions(Section):
+    beams: int = Field(3, ge=1, le=MAX_BEAMS)
+    # Finished captions are ranked by log probability / length ** length_penalty.
+    length_penalty: float = Field(0.0, ge=-10, le=10)
+    max_length: int = Field(30, ge=1, le=MAX_LENGTH)
+
+
+class Decoding(Protocol):
+    """A decoder's state. A runtime's `start(features)` makes one, with a row for each photo."""
+
+    def step(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
+        """Reads [N] tokens, and returns the [N, V] log probabilities of the next ones."""
+
+    def reorder(self, rows: NDArray[np.int64]) -> None:
+        """Keeps these rows, in this order. A row may be repeated or left out."""
+
+
+@dataclass(frozen=True)
+class Hypothesis:
+    tokens: tuple[int, ...]  # Without <start> and <end>.
+    log_probability: float  # With <end>.
+
+    def rank(self, length_penalty: float) -> float:
+        return self.log_probability / math.pow(len(self.tokens) + 1, length_penalty)
+
+    @property
+    def mean_probability(self) -> float:
+        """The geometric mean of the tokens' probabilities."""
+        return math.exp(self.rank(1))
+
+
+def search(
+    decoding: Decoding, count: int, vocabulary: Vocabulary, options: SearchOptions
+) -> list[list[Hypothesis]]:
+    """At least one finished caption for each of `count` photos, the best first.
+
+    Each photo stops by itself, once `beams` of its captions have ended, so its neighbours in the
+    batch have no say in its result.
+    """
+    finished: list[list[Hypothesis]] = [[] for _ in range(count)]
+    photos = np.arange(count)  # [P]
+    history = np.full((count, 1), START)  # [N, 1 + T]
+    totals = np.zeros((count, 1), np.float32)  # [P, K]
+    while len(photos):
+        scores = decoding.step(history[:, -1]) + totals.reshape(-1, 1)  # [N, V]
+        _forbid(scores, history[:, 1:], vocabulary, options)
+        # At most half of these end, which leaves enough to go on with.
+        best, columns = _top(scores.reshape(len(photos), -1), 2 * options.beams)  # [P, 2K]
+        beams, tokens = np.divmod(columns, len(vocabulary))
+        rows = beams + totals.shape[1] * np.arange(len(photos))[:, None]
+
+        ends = (tokens == END) & np.isfinite(best)
+        for place, rank in np.argwhere(ends[:, : options.beams]):
+            words = tuple(history[rows[place, rank], 1:].tolist())
+            finished[photos[place]].append(Hypothesis(words, float(best[place, rank])))
+
+        totals, kept = _top(np.where(ends, -np.inf, best), options.beams)  # [P, K]
+        unfinished = np.array([len(finished[photo]) < options.beams for photo in photos])
+        going = unfinished & np.isfinite(totals[:, 0])
+        rows, tokens = (np.take_along_axis(x, kept, 1)[going].ravel() for x in (rows, tokens))
+        photos, totals = photos[going], totals[going]
+        history = np.column_stack([history[rows], tokens])
+        decoding.reorder(rows)
+    return [sorted(found, key=lambda h: -h.rank(options.length_penalty)) for found in finished]
+
+
+def _forbid(
+    scores: NDArray[np.float32],
+    written: NDArray[np.int64],
+    vocabulary: Vocabulary,
+    options: SearchOptions,
+) -> None:
+    """Sets the [N, V] scores of tokens that may not follow the [N, T] written ones to -inf."""
+    scores[:, [START, UNKNOWN]] = -np.inf
+    if written.shape[1] == 0:
+        scores[:, ~vocabulary.openers] = -np.inf
+    if written.shape[1] == options.max_length:
+        scores[:, END + 1 :] = -np.inf
+
+
+def _top(values: NDArray[np.float32], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """The k largest of each row, the largest first, and their columns."""
+    k = min(k, values.shape[1])
+    columns = np.argpartition(values, -k, axis=1)[:, -k:]
+    order = np.argsort(-np.take_along_axis(values, columns, 1), axis=1, kind="stable")
+    columns = np.take_along_axis(columns, order, 1)
+    return np.take_along_axis(values, columns, 1), columns

@@ -1,0 +1,1 @@
+"""Caption scores. No torch, and no Java."""

@@ -1,0 +1,6 @@
+"""Capsule layers (Sabour, Frosst and Hinton, arXiv:1710.09829). They need torch alone."""
+
+from capsight.nn.functional import margin_loss, squash
+from capsight.nn.layers import DigitCaps, PrimaryCaps
+
+__all__ = ["DigitCaps", "PrimaryCaps", "margin_loss", "squash"]

@@ -1,0 +1,176 @@
+"""Trains any `Task`, on any device and any number of processes.
+
+The order of an epoch follows from the seed and the epoch, and the randomness of a step from the
+seed and the step. So a resumed run needs no generator state, and ends with the same weights.
+"""
+
+import logging
+import math
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from threading import Event
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import broadcast_object_list
+
+from capsight.devices import autocast, start_processes
+from capsight.errors import CapsightError
+from capsight.progress import progress_bar
+from capsight.training.run import Run
+from capsight.training.task import Indices, Recipe, Task
+
+log = logging.getLogger(__name__)
+
+CHECKPOINT_SECONDS = 60
+
+
+@dataclass
+class _Position:
+    step: int = 0
+    seconds: float = 0.0
+    epoch_loss: float = 0.0  # Summed over this epoch's steps so far.
+    best_merit: float = -math.inf
+    best_epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)
+
+
+def train(task: Task, recipe: Recipe, run: Run[Any]) -> None:
+    """Leaves the best weights in `run.out`."""
+    run.check_data(task.digest)
+    if run.finished:
+        log.info("The run in %s has already finished.", run.out)
+    else:
+        _Loop(task, recipe, run).train()
+
+
+class _Loop:
+    def __init__(self, task: Task, recipe: Recipe, run: Run[Any]) -> None:
+        self.task, self.recipe, self.run = task, recipe, run
+        self.seed = run.settings.seed
+        self.epochs = run.settings.epochs or recipe.epochs
+        self.epoch_steps = len(task.batches(np.random.default_rng(0)))
+        self.processes = start_processes()
+        self.model = self.processes.prepare(task.model)
+        self.optimizer = recipe.optimizer(task.model)
+        self.at = _Position()
+        if state := run.load_state():
+            task.model.load_state_dict(state["model"])
+            self.optimizer.load_state_dict(state["optimizer"])
+            self.at = _Position(**state["position"])
+        self.saved_at = time.monotonic()
+
+    def train(self) -> None:
+        self.processes.wait_for_everyone()  # All must have checked `out` before it is written.
+        if self.processes.is_main_process:
+            self.run.begin(self.task.digest)
+        with _deferred_interrupt() as interrupted:
+            while len(self.at.history) < self.epochs and not self._out_of_patience():
+                self._train_epoch(interrupted)
+                self._end_epoch()
+        if self.processes.is_main_process:
+            self.run.finish(self.task.digest)
+        log.info("Kept epoch %d in %s", self.at.best_epoch, self.run.out)
+
+    def _out_of_patience(self) -> bool:
+        return len(self.at.history) - self.at.best_epoch >= (self.recipe.patience or math.inf)
+
+    def _train_epoch(self, interrupted: Event) -> None:
+        epoch = len(self.at.history)
+        batches = self.task.batches(np.random.default_rng([self.seed, epoch]))
+        self.model.train()
+        label = f"Epoch {epoch + 1}/{self.epochs}"
+        with progress_bar(label, self.epochs * self.epoch_steps, "step", self.at.step) as bar:
+            for indices in batches[self.at.step - epoch * self.epoch_steps :]:
+                self._step(indices)
+                bar.update()
+                if interrupted.is_set():
+                    self._checkpoint()
+                    log.warning("Stopped and saved. Add --resume to go on.")
+                    raise KeyboardInterrupt
+                if time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                    self._checkpoint()
+
+    def _step(self, indices: Indices) -> None:
+        rank, count = self.processes.process_index, self.processes.num_processes
+        if len(indices) >= 2 * count:  # Batch norm needs two examples in each process.
+            indices = indices[rank::count]
+        torch.manual_seed(np.random.default_rng([self.seed, self.at.step, rank]).integers(2**62))
+        inputs = [tensor.to(self.processes.device) for tensor in self.task.inputs(indices)]
+        with autocast(self.processes.device):
+            loss = self.model(*inputs)
+        self.optimizer.zero_grad()
+        self.processes.backward(loss)
+        mean_loss = float(self.processes.reduce(loss.detach(), "mean"))
+        self._require_finite(mean_loss)
+        if self.recipe.max_gradient_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_gradient_norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.recipe.rate(self.at.step, self.epochs * self.epoch_steps)
+        self.optimizer.step()
+        self.at.step += 1
+        self.at.epoch_loss += mean_loss
+
+    def _end_epoch(self) -> None:
+        self._require_finite_weights()
+        self.model.eval()
+        with torch.no_grad():
+            own = self.task.validate() if self.processes.is_main_process else None
+        [validation] = broadcast_object_list([own])
+        epoch = len(self.at.history) + 1
+        metrics = {"loss": self.at.epoch_loss / self.epoch_steps, **validation.metrics}
+        seconds = self.at.seconds + time.monotonic() - self.saved_at
+        self.at.history.append({"epoch": epoch, "seconds": round(seconds, 1), **metrics})
+        self.at.epoch_loss = 0.0
+        if validation.merit >= self.at.best_merit:
+            self.at.best_merit, self.at.best_epoch = validation.merit, epoch
+        if self.processes.is_main_process:
+            if self.at.best_epoch == epoch:
+                self.task.save(self.run.model_folder)
+            self.run.save_history(self.at.history)
+        self._checkpoint()
+        summary = ", ".join(f"{name} {value:.4g}" for name, value in metrics.items())
+        log.info("Epoch %d/%d after %.0f s: %s", epoch, self.epochs, seconds, summary)
+
+    def _checkpoint(self) -> None:
+        self._require_finite_weights()
+        now = time.monotonic()
+        self.at.seconds, self.saved_at = self.at.seconds + now - self.saved_at, now
+        if self.processes.is_main_process:
+            model, optimizer = self.task.model.state_dict(), self.optimizer.state_dict()
+            self.run.save_state(
+                {"model": model, "optimizer": optimizer, "position": asdict(self.at)}
+            )
+
+    def _require_finite_weights(self) -> None:
+        self._require_finite(
+            sum(float(weight.detach().sum()) for weight in self.model.parameters())
+        )
+
+    def _require_finite(self, value: float) -> None:
+        if not math.isfinite(value):
+            kept = f"epoch {self.at.best_epoch}" if self.at.best_epoch else "no epoch"
+            raise CapsightError(
+                f"The loss is no longer finite at step {self.at.step + 1}, so training stopped. "
+                f"{self.run.out} keeps {kept}. Try another --seed, or CAPSIGHT_PRECISION=float32."
+            )
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[Event]:
+    """Turns the first Ctrl-C into an event, so that a step is never saved half done."""
+    interrupted = Event()
+
+    def defer(*_: object) -> None:
+        interrupted.set()
+        signal.signal(signal.SIGINT, previous)
+
+    previous = signal.signal(signal.SIGINT, defer)
+    try:
+        yield interrupted
+    finally:
+        signal.signal(signal.SIGINT, previous)

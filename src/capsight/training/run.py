@@ -1,0 +1,125 @@
+"""The `--out` folder of a training run: what it was started with, and where it has got to."""
+
+import json
+import pickle
+from collections.abc import Mapping
+from io import BytesIO
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import torch
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from capsight.errors import CapsightError
+from capsight.files.atomic import DRAFT_PATTERN, write_atomically
+from capsight.files.figures import save_figure
+from capsight.files.model_folder import ModelFolder, Section
+from capsight.files.text import first_problem, read_json
+from capsight.training.curves import plot_curves
+
+LOG, CURVES, RESUME = "metrics.jsonl", "curves.png", "resume"
+
+
+class Settings(Section):
+    """What the user chose. Each half adds its own flags."""
+
+    preset: str
+    epochs: int | None = None
+    seed: int = 0
+
+
+Chosen = TypeVar("Chosen", bound=Settings)
+
+
+class _Record(BaseModel):
+    format_version: Literal[1] = 1  # Covers `state.pt` too.
+    settings: dict[str, Any]
+    data: str
+    finished: bool = False
+
+
+class Run(Generic[Chosen]):
+    """Checks `out` on creation, before any slow work, and writes nothing until `begin`."""
+
+    def __init__(
+        self, out: Path, resume: bool, shape: type[Chosen], flags: Mapping[str, object]
+    ) -> None:
+        """A flag that is None takes the resumed run's value, or else its default."""
+        self.out = out
+        self.model_folder = ModelFolder(out)
+        self._record_file, self._state_file = out / RESUME / "run.json", out / RESUME / "state.pt"
+        self._earlier = self._earlier_record(resume)
+        self._lock = FileLock(out / RESUME / "lock", blocking=False)
+        stored = self._earlier.settings if self._earlier else {}
+        given = {name: value for name, value in flags.items() if value is not None}
+        try:
+            self.settings = shape.model_validate(stored | given)
+        except ValidationError as error:
+            raise CapsightError(f"{out}: wrong setting {first_problem(error)}") from error
+        for name, value in stored.items():
+            if given.get(name, value) != value:
+                raise CapsightError(
+                    f"{out} was started with {name} {'unset' if value is None else value}, not "
+                    f"{given[name]}. Leave that flag out to resume, or choose another --out."
+                )
+
+    @property
+    def finished(self) -> bool:
+        return self._earlier is not None and self._earlier.finished
+
+    def check_data(self, digest: str) -> None:
+        if self._earlier and self._earlier.data != digest:
+            raise CapsightError(
+                f"{self.out} was started with other data, or another backbone or precision. "
+                "Resume with the same ones, or choose another --out."
+            )
+
+    def begin(self, digest: str) -> None:
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise CapsightError(f"Another run is training in {self.out}.") from None
+        for draft in [*self.out.glob(DRAFT_PATTERN), *(self.out / RESUME).glob(DRAFT_PATTERN)]:
+            draft.unlink()  # Left by a kill.
+        self._write_record(digest, finished=False)
+
+    def finish(self, digest: str) -> None:
+        self._write_record(digest, finished=True)
+        self._state_file.unlink(missing_ok=True)
+        self._lock.release()
+
+    def load_state(self) -> dict[str, Any] | None:
+        if not self._state_file.exists():
+            return None
+        try:
+            state: dict[str, Any] = torch.load(self._state_file, "cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError) as error:
+            message = f"{self._state_file} is damaged. Delete it, and --resume starts from epoch 1."
+            raise CapsightError(message) from error
+        return state
+
+    def save_state(self, state: Mapping[str, Any]) -> None:
+        # Through memory, since `torch.save` hides the cause of a failed write.
+        torch.save(state, buffer := BytesIO())
+        write_atomically(self._state_file, buffer.getvalue())
+
+    def save_history(self, history: list[dict[str, float]]) -> None:
+        write_atomically(self.out / LOG, "".join(json.dumps(row) + "\n" for row in history))
+        save_figure(plot_curves(history), self.out / CURVES)
+
+    def _earlier_record(self, resume: bool) -> _Record | None:
+        if self._record_file.exists():
+            record = read_json(self._record_file, _Record, "a run that this Capsight can resume")
+            if resume:
+                return record
+            if not record.finished:
+                raise CapsightError(
+                    f"{self.out} holds an unfinished run. Add --resume, or choose another --out."
+                )
+        self.model_folder.require_vacant(LOG, CURVES)
+        return None
+
+    def _write_record(self, digest: str, finished: bool) -> None:
+        record = _Record(settings=self.settings.model_dump(), data=digest, finished=finished)
+        write_atomically(self._record_file, record.model_dump_json(indent=2) + "\n")

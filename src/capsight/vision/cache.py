@@ -1,0 +1,141 @@
+"""Features on disk, so that a frozen backbone runs once a photo.
+
+Each backbone fingerprint has a folder of two files that only grow: `features`, rows of float16,
+and `keys`, the SHA-256 of each row's photo. A row counts once its key is whole, so a run that is
+stopped in mid-write loses that batch alone.
+"""
+
+import hashlib
+import logging
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+from PIL.Image import Image
+
+from capsight.devices import start_processes
+from capsight.errors import CapsightError, PhotoError
+from capsight.files.places import cache_folder
+from capsight.inference.preprocessing import read_batches
+from capsight.progress import progress_bar
+from capsight.vision.backbone import Backbone
+
+log = logging.getLogger(__name__)
+
+CACHE_VERSION = 1
+KEY_BYTES = 32
+BATCH = 16
+
+
+@dataclass(frozen=True)
+class Features:
+    """The features of the photos that could be read, as an array that stays on disk."""
+
+    file: Path
+    shape: tuple[int, ...]  # Of one photo's features.
+    rows: NDArray[np.int64]  # [readable] rows of the file
+    readable: NDArray[np.int64]  # [readable] places among the photos that were asked for
+    digest: str  # Of the backbone and these photos' content.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, indices: NDArray[np.int64] | slice) -> NDArray[np.float16]:
+        rows = self.rows[indices]
+        # Mapped anew each time: pages of a lasting map would pile up in the process's memory.
+        mapped = np.memmap(self.file, np.float16, "r", shape=(rows.max() + 1, *self.shape))
+        return np.asarray(mapped[rows])
+
+
+def cached_features(backbone: Backbone, photos: Sequence[Path | Image]) -> Features:
+    """Runs the backbone on the photos that the cache lacks. Unreadable ones are named and left out.
+
+    Every process of a launch must call this, and they share the work.
+    """
+    store = _Store(backbone.fingerprint, backbone.shape)
+    keys = [_content_key(photo) for photo in photos]
+    known, processes = store.index(), start_processes()
+    missing = {key: photos[i] for i, key in enumerate(keys) if key and key not in known}
+    processes.wait_for_everyone()  # All must have read the index before any adds to it.
+    share = list(missing)[processes.process_index :: processes.num_processes]
+    with progress_bar("Features", len(share), "photo") as bar:
+        for batch in read_batches(
+            share, lambda k: backbone.preprocessing.pixels(missing[k]), BATCH
+        ):
+            read = {}
+            for key, pixels in batch:
+                if isinstance(pixels, PhotoError):
+                    log.warning("%s: %s; skipped", missing[key], pixels)
+                else:
+                    read[key] = pixels
+            if read:
+                store.append(list(read), backbone(np.stack(list(read.values()))))
+            bar.update(len(batch))
+    processes.wait_for_everyone()
+
+    known = store.index()
+    found = {place: key for place, key in enumerate(keys) if key and key in known}
+    if not found:
+        raise CapsightError(f"None of the {len(photos)} photos can be read. See the causes above.")
+    if len(found) < len(photos):
+        log.warning("Unreadable photos, skipped: %d", len(photos) - len(found))
+    digest = hashlib.sha256(backbone.fingerprint.encode() + b"".join(found.values())).hexdigest()
+    rows = np.array([known[key] for key in found.values()])
+    return Features(store.features, store.shape, rows, np.array(list(found)), digest)
+
+
+def _content_key(photo: Path | Image) -> bytes | None:
+    if isinstance(photo, Image):
+        return hashlib.sha256(repr((photo.mode, photo.size)).encode() + photo.tobytes()).digest()
+    try:
+        with photo.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        log.warning("%s: %s; skipped", photo, error.strerror)
+        return None
+
+
+class _Store:
+    def __init__(self, fingerprint: str, shape: tuple[int, ...]) -> None:
+        self.folder = cache_folder() / f"features-{CACHE_VERSION}" / fingerprint
+        self.features, self.keys = self.folder / "features", self.folder / "keys"
+        self.shape = shape
+        self._row_bytes = 2 * math.prod(shape)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.features.touch()
+        self.keys.touch()
+
+    def index(self) -> dict[bytes, int]:
+        count = self._count()
+        keys = self.keys.read_bytes()
+        return {keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]: row for row in range(count)}
+
+    def append(self, keys: list[bytes], features: NDArray[np.float16]) -> None:
+        try:
+            with FileLock(self.folder / "lock"):
+                count = self._count()
+                os.truncate(self.keys, count * KEY_BYTES)
+                _write_from(self.features, count * self._row_bytes, features.tobytes())
+                _write_from(self.keys, count * KEY_BYTES, b"".join(keys))
+        except OSError as error:
+            raise CapsightError(
+                f"The feature cache {self.folder} cannot be written: {error.strerror}. "
+                "Make room, or set CAPSIGHT_CACHE to another folder."
+            ) from error
+
+    def _count(self) -> int:
+        whole_keys = self.keys.stat().st_size // KEY_BYTES
+        return min(whole_keys, self.features.stat().st_size // self._row_bytes)
+
+
+def _write_from(path: Path, offset: int, content: bytes) -> None:
+    with path.open("rb+") as file:
+        file.seek(offset)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
