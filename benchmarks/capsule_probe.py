@@ -16,11 +16,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from timing import DATA
 
-from capsight.captions.datasets import Request, read_dataset
 from capsight.capsules.datasets import read_examples
 from capsight.capsules.evaluation import Evaluation
 from capsight.capsules.inputs import Inputs
 from capsight.capsules.model import CapsuleModel
+from capsight.captions.datasets import Request, read_dataset
 from capsight.inference.vocabulary import words_of
 
 CLASSES, TRAIN, TEST = 200, 8, 3
@@ -45,7 +45,17 @@ def make_folders(root):
 with tempfile.TemporaryDirectory() as scratch:
     data, out = Path(scratch, "data"), Path(scratch, "model")
     make_folders(data)
-    command = ["capsules", "train", data, "--out", out, "--preset", "pretrained", "--batch-size", "32"]
+    command = [
+        "capsules",
+        "train",
+        data,
+        "--out",
+        out,
+        "--preset",
+        "pretrained",
+        "--batch-size",
+        "32",
+    ]
     subprocess.run([sys.executable, "-m", "capsight", *command], check=True)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     model = CapsuleModel.load(out)
@@ -55,7 +65,9 @@ train, val, test = ((s.values[:].reshape(len(s.targets), -1), s.targets.argmax(1
 width, probes = model.config.backbone_width, []
 for columns in (width, None):  # The whole photo's token alone, or all the tokens.
     scaler = StandardScaler().fit(train[0][:, :columns].astype(np.float32))
-    x_train, x_val, x_test = (scaler.transform(x[:, :columns].astype(np.float32)) for x, _ in (train, val, test))
+    x_train, x_val, x_test = (
+        scaler.transform(x[:, :columns].astype(np.float32)) for x, _ in (train, val, test)
+    )
     for strength in (0.003, 0.03, 0.3):
         probe = LogisticRegression(C=strength, max_iter=100).fit(x_train, train[1])
         probes.append((probe.score(x_val, val[1]), probe, x_test))

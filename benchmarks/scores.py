@@ -15,7 +15,9 @@ from capsight.metrics.scores import Scorer
 
 def published(captions, references):
     ours, theirs = (
-        PTBTokenizer().tokenize({i: [{"caption": c} for c in group] for i, group in enumerate(side)})
+        PTBTokenizer().tokenize(
+            {i: [{"caption": c} for c in group] for i, group in enumerate(side)}
+        )
         for side in ([[caption] for caption in captions], references)
     )
     bleu = Bleu(4).compute_score(theirs, ours, verbose=0)[0]

@@ -1,6 +1,8 @@
 """The device, the precision and the processes, as the machine and the environment offer them."""
 
+import ctypes
 import os
+import platform
 from typing import TYPE_CHECKING
 
 import torch
@@ -42,6 +44,16 @@ def start_processes() -> "Accelerator":
 
     # Without `cpu=True`, CPU processes would each train alone, silently.
     return Accelerator(cpu=default_device().type == "cpu", mixed_precision="no")
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and each step then pays page faults to
+    get them again. In a virtual machine those can take as long as the arithmetic."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4  # From malloc.h.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, 2**29)
 
 
 def _chosen(variable: str, choices: list[str], default: str) -> str:

@@ -19,10 +19,12 @@ def read_weights(folder: ModelFolder) -> dict[str, Tensor]:
     return {key: torch.from_numpy(value) for key, value in folder.weights().items()}
 
 
-def load_strictly(module: nn.Module, weights: Mapping[str, Tensor], source: object) -> None:
+def load_strictly(
+    module: nn.Module, weights: Mapping[str, Tensor], source: object, assign: bool = False
+) -> None:
     """Every key and shape must fit. `source` names the weights in the error."""
     try:
-        module.load_state_dict(weights)
+        module.load_state_dict(weights, assign=assign)
     except RuntimeError as error:
         problem = str(error).splitlines()[1].strip()[:200]
         raise CapsightError(

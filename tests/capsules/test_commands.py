@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from sklearn.datasets import load_digits
+from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
 from capsight.capsules.idx import read_idx, write_idx
 from capsight.files.model_folder import BUILT_IN
-from support import SUBJECTS, capsight, sample_photo
 
 
 def capsules(*arguments):

@@ -32,7 +32,7 @@ def test_flickr8k_splits_and_what_is_skipped(flickr):
     assert "Skipped 1 (photo is missing):\n  e.jpg" in report
     assert "Skipped 1 (empty caption):\n  a.jpg" in report
     assert "Skipped 1 (in no split list):\n  d.jpg" in report
-    assert "Flickr8k.token.txt:7" in report
+    assert "(row without photo#number):\n  stray" in report
 
 
 def test_photos_may_lie_elsewhere(flickr, tmp_path_factory):

@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsight.inference.search import SearchOptions, search
+from capsight.inference.rules import SearchOptions
+from capsight.inference.search import search
 from capsight.inference.vocabulary import END, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, "dog", "runs", "."])

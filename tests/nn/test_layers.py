@@ -24,7 +24,10 @@ def test_squash_gives_the_papers_length():
 
 
 def test_margin_loss_by_hand():
-    capsules, target = torch.tensor([[[0.5, 0], [0, 0.3], [0.95, 0]]] * 2), torch.tensor([[1, 0, 1]] * 2)
+    capsules, target = (
+        torch.tensor([[[0.5, 0], [0, 0.3], [0.95, 0]]] * 2),
+        torch.tensor([[1, 0, 1]] * 2),
+    )
     assert margin_loss(capsules, target) == pytest.approx(0.4**2 + 0.5 * 0.2**2)
     assert margin_loss(capsules, target, size_average=False) == pytest.approx(0.36)
     with pytest.raises(ValueError, match="one-hot"):

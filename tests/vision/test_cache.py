@@ -57,7 +57,7 @@ def test_content_weights_preprocessing_and_precision_are_in_the_key(photos, monk
 
 @pytest.mark.parametrize("name", ["keys", "features"])
 def test_a_write_that_was_cut_short_loses_only_its_row(photos, name):
-    file = cached_features(Counting(), photos).file.with_name(name)
+    file = cached_features(Counting(), photos).store.folder / name
     file.write_bytes(file.read_bytes()[:-3])
     assert computed(photos[::-1]) == 1
     assert computed(photos) == 0

@@ -1,6 +1,5 @@
 """Reconstructions, the paper's grid of capsule dimensions, and the confusion matrix."""
 
-
 import numpy as np
 import torch
 from matplotlib.axes import Axes

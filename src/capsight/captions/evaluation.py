@@ -1,15 +1,22 @@
 """A model's scores on one split, beside those of a caption that ignores the photo."""
 
+import logging
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from capsight.captions.datasets import Dataset, Record
 from capsight.captions.featured import Featured
 from capsight.inference.captioner import Description, Writer
-from capsight.inference.search import SearchOptions
+from capsight.inference.rules import SearchOptions
+from capsight.metrics.objects import object_scores
 from capsight.metrics.scores import Scorer, Scores
 from capsight.vision.backbone import Backbone
+
+log = logging.getLogger(__name__)
 
 CONSTANT_CANDIDATES, CONSTANT_JUDGES = 50, 200
 
@@ -21,11 +28,16 @@ class Evaluation:
     scores: Scores
     constant_caption: str
     constant_scores: Scores
+    objects: dict[str, float | None]
 
     def summary(self) -> dict[str, Any]:
         distinct = {description.caption for description in self.descriptions}
+        surest_first = np.argsort([-d.confidence for d in self.descriptions], kind="stable")
+        halves = np.array_split(self.scores.photo_ciders()[surest_first], min(2, len(self.records)))
         return {
             **self.scores.summary(),
+            **self.objects,
+            "cider_by_confidence": [float(half.mean()) for half in halves],
             "split": self.records[0].split,
             "distinct": 100 * len(distinct) / len(self.records),
             "constant": {"caption": self.constant_caption, **self.constant_scores.totals()},
@@ -33,17 +45,27 @@ class Evaluation:
 
 
 def evaluate(
-    dataset: Dataset, split: str | None, backbone: Backbone, writer: Writer, options: SearchOptions
+    dataset: Dataset,
+    split: str | None,
+    backbone: Backbone,
+    writer: Writer,
+    options: SearchOptions,
+    detected: Mapping[str, list[str]] | None,
 ) -> Evaluation:
     names = dataset.split_names()
     photos = Featured.extract(dataset.split(split or names[-1]), backbone)
     descriptions = photos.describe(writer, options)
     scorer = Scorer(photos.captions)
     constant = _constant_caption(dataset.split(names[0]))
-    scores = scorer([description.caption for description in descriptions])
-    return Evaluation(
-        photos.records, descriptions, scores, constant, scorer([constant] * len(descriptions))
-    )
+    captions = [description.caption for description in descriptions]
+    seen = [(detected or {}).get(record.path.name) for record in photos.records]
+    if detected is not None and None in seen:
+        log.warning(
+            "--objects lacks %d of the photos; only references count there.", seen.count(None)
+        )
+    objects = object_scores(captions, photos.captions, [names or [] for names in seen])
+    scores, baseline = scorer(captions), scorer([constant] * len(captions))
+    return Evaluation(photos.records, descriptions, scores, constant, baseline, objects)
 
 
 def _constant_caption(records: list[Record]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from capsight.captions.datasets import Record
 from capsight.inference.captioner import Description, Writer
-from capsight.inference.search import SearchOptions
+from capsight.inference.rules import SearchOptions
 from capsight.progress import progress_bar
 from capsight.vision.backbone import Backbone
 from capsight.vision.cache import Features, cached_features

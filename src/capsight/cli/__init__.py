@@ -8,7 +8,7 @@ import sys
 import typer
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from capsight.cli import capsules, caption, data, evaluate, import_checkpoints, score, train
+from capsight.cli import apply, capsules, caption, data, evaluate, import_checkpoints, score, train
 from capsight.errors import CapsightError
 
 app = typer.Typer(
@@ -17,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(caption.caption)
+app.command()(apply.apply)
 app.command()(data.data)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
@@ -26,8 +27,6 @@ app.add_typer(capsules.app, name="capsules")
 
 
 def main() -> None:
-    # With huge pages torch's large temporaries cost far fewer page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     log = logging.getLogger("capsight")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [logging.StreamHandler()], False

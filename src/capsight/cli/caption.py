@@ -1,32 +1,86 @@
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from capsight.cli import options
-from capsight.cli.results import photos_of, print_results
-from capsight.files.atomic import refuse_existing
-from capsight.files.rows import Format
-
-COLUMNS = ("path", "caption", "confidence", "error")
+from capsight.cli import options, writing
+from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
+from capsight.files.destinations import Destinations, Xmp
+from capsight.files.output import Output
+from capsight.files.rows import Format, Row, RowFormat
+from capsight.files.text import read_list
 
 
 def caption(
     paths: options.Paths,
     model: options.Model = None,
-    form: Annotated[Format, Option("--format")] = Format.text,
+    form: Annotated[Format | None, Option("--format", help="Default: text.")] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    shard: options.Shard = None,
+    min_confidence: Annotated[
+        float | None, Option(min=0, max=1, help="Below this, mark `review` and write to no photo.")
+    ] = None,
+    count: Annotated[int, Option(help="So many different captions of each photo.")] = 1,
+    max_words: Annotated[int | None, Option(help="The longest caption.")] = None,
+    prefix: Annotated[str, Option(help="Words that each caption continues.")] = "",
+    keywords: Annotated[bool, Option("--keywords", help="Find keywords too.")] = False,
+    keyword_list: Annotated[Path | None, Option(help="Your own keywords, one a line.")] = None,
     beams: options.Beams = None,
     length_penalty: options.LengthPenalty = None,
+    sidecar: writing.Sidecar = False,
+    extension: writing.Extension = None,
+    append: writing.Append = False,
+    prepend: writing.Prepend = False,
+    trigger: writing.Trigger = None,
+    xmp: writing.Embed = False,
+    xmp_sidecar: writing.XmpSidecar = None,
+    dry_run: writing.DryRun = False,
 ) -> None:
     """Describe photos."""
-    refuse_existing(output, overwrite)
-    photos = photos_of(paths)
+    words = read_list(keyword_list) if keyword_list else None
+    keywords = keywords or bool(words)
+    wanted = {"alternatives": count > 1, "keywords": keywords, "review": min_confidence is not None}
+    columns = ["path", "caption", "confidence", *filter(wanted.get, wanted), "error"]
+    rows_out = Output(
+        None if dry_run else output, RowFormat(format_for(form, output), columns), overwrite
+    )
+    chosen = writing.text_sidecar(sidecar, extension, trigger, overwrite, append, prepend)
+    chosen += [Xmp(xmp_sidecar, overwrite, adds_keywords=keywords)] if xmp or xmp_sidecar else []
+    photos = in_shard(photos_of(paths), shard)
+    destinations = Destinations(chosen, photos, dry_run)
+    needs_rows = bool(output or not destinations)
+    photos = [
+        p for p in photos if destinations.any_wants(p) or (needs_rows and not rows_out.has(p))
+    ]
+    destinations.report()
 
-    from capsight.captions.loading import load_parts, locate
+    from capsight.captions.loading import load_parts
     from capsight.inference.captioner import caption_stream, search_options
 
-    backbone, writer = load_parts(locate(model))
-    search = search_options(writer, beams=beams, length_penalty=length_penalty)
-    results = caption_stream(photos, backbone, writer, search)
-    print_results(results, len(photos), COLUMNS, form, output)
+    backbone, writer = load_parts(model)
+    search = search_options(
+        writer,
+        count=count,
+        max_words=max_words,
+        prefix=prefix,
+        beams=beams,
+        length_penalty=length_penalty,
+    )
+    tagger = writer.tagger(words) if keywords else None
+
+    def rows() -> Iterator[Row]:
+        for row in map(as_row, caption_stream(photos, backbone, writer, search, tagger)):
+            if "error" in row:
+                yield row
+            elif row["confidence"] < (min_confidence or 0):
+                yield row | {"review": True}
+            elif error := destinations.write(
+                Path(row["path"]), row["caption"], row.get("keywords", [])
+            ):
+                yield {"path": row["path"], "error": error}
+            else:
+                yield row
+
+    print_rows(rows(), len(photos), rows_out)

@@ -1,3 +1,4 @@
+import logging
 from typing import Annotated
 
 from typer import Option
@@ -5,17 +6,29 @@ from typer import Option
 from capsight.cli import options
 from capsight.files.rows import json_line
 
+log = logging.getLogger(__name__)
+
 
 def data(
     data: options.Data,
     images: options.Images = None,
     records: Annotated[bool, Option("--records", help="Print a line of JSON a photo.")] = False,
+    photo_column: options.Column = None,
+    caption_column: options.Column = None,
+    split_column: options.Column = None,
+    group_column: options.Column = None,
 ) -> None:
     """Say what was understood of a data set, and what was skipped."""
     from capsight.captions.datasets import Request, read_dataset
+    from capsight.captions.datasets.leaks import leaks
 
-    request = Request(data, images)
+    request = Request(
+        data, images, options.columns(photo_column, caption_column, split_column, group_column)
+    )
     dataset = read_dataset(request)
+    for group in leaks(dataset.records):
+        places = " and ".join(f"{record.path} ({record.split})" for record in group)
+        log.warning("The same photo is in two splits: %s", places)
     if records:
         request.skipped.warn()
         for r in dataset.records:

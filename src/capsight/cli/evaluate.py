@@ -16,29 +16,52 @@ def evaluate(
     split: options.Split = None,
     as_json: options.Json = False,
     html: Annotated[Path | None, Option(help="Write a page of the photos, worst first.")] = None,
+    objects: Annotated[
+        Path | None, Option(help="JSON of the objects detected in each photo.")
+    ] = None,
     overwrite: options.Overwrite = False,
     beams: options.Beams = None,
     length_penalty: options.LengthPenalty = None,
+    photo_column: options.Column = None,
+    caption_column: options.Column = None,
+    split_column: options.Column = None,
+    group_column: options.Column = None,
 ) -> None:
     """Score a captioner on a data set."""
     from capsight.captions import evaluation
     from capsight.captions.datasets import Request, read_dataset
-    from capsight.captions.loading import load_parts, locate
+    from capsight.captions.loading import load_parts
     from capsight.captions.report import write_report
+    from capsight.files.text import read_json
     from capsight.inference.captioner import search_options
 
     refuse_existing(html, overwrite)
-    dataset = read_dataset(Request(data, images))
+    dataset = read_dataset(
+        Request(
+            data, images, options.columns(photo_column, caption_column, split_column, group_column)
+        )
+    )
     dataset.request.skipped.warn()
-    backbone, writer = load_parts(locate(model))
+    detected = (
+        read_json(objects, dict[str, list[str]], "JSON of objects by photo name")
+        if objects
+        else None
+    )
+    backbone, writer = load_parts(model)
     search = search_options(writer, beams=beams, length_penalty=length_penalty)
-    result = evaluation.evaluate(dataset, split, backbone, writer, search)
+    result = evaluation.evaluate(dataset, split, backbone, writer, search, detected)
     summary = result.summary()
     if as_json:
         print(json.dumps(summary))
     else:
         print_scores(summary)
         print(f"Split: {summary['split']}. Distinct captions: {summary['distinct']:.1f}%")
+        if summary["object_recall"] is not None:
+            print(
+                "Object error {object_error:.1f}%, recall {object_recall:.1f}%".format_map(summary)
+            )
+        halves = summary["cider_by_confidence"]
+        print(f"CIDEr of the more confident half {halves[0]:.1f}, of the other {halves[-1]:.1f}")
         print(f"Constant caption: {result.constant_caption}")
     if html:
         write_report(result, html)

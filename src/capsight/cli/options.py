@@ -5,14 +5,27 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-Paths = Annotated[list[Path], Argument(help="Photos, and folders to search at any depth.")]
+Paths = Annotated[list[Path], Argument(help="Photos, folders of them, or - for standard input.")]
 Data = Annotated[Path, Argument(help="A data set's folder, or its caption file.")]
 LabelledData = Annotated[Path, Argument(help="A folder of IDX files, or of one folder a class.")]
 Images = Annotated[Path | None, Option(help="The photos' folder, if it is not inside DATA.")]
+
+_COLUMN = Option(help="Where a table leaves it in doubt.", rich_help_panel="Table columns")
+Column = Annotated[str | None, _COLUMN]
+
+
+def columns(*chosen: str | None) -> dict[str, str]:
+    roles = ("photo", "caption", "split", "group")
+    return {role: name for role, name in zip(roles, chosen, strict=True) if name}
+
+
 Model = Annotated[str | None, Option(help="A model folder, or a Hugging Face repository of one.")]
 Split = Annotated[str | None, Option(help="train, val or test. Default: test if any, else val.")]
+Shard = Annotated[str | None, Option(help="Do one part of the photos, such as 2/4.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]
-Output = Annotated[Path | None, Option(help="A file in place of standard output.")]
+Output = Annotated[
+    Path | None, Option(help="A file for the results. A second run adds those that it lacks.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what exists.")]
 
 Out = Annotated[Path, Option(help="The model folder to make.")]

@@ -1,8 +1,11 @@
 """What `caption` and `capsules predict` share: finding the photos, and printing the results."""
 
 import logging
+import os
+import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,38 +13,56 @@ from typing import Any
 from typer import Exit
 
 from capsight.errors import CapsightError
-from capsight.files.atomic import replacing
 from capsight.files.discovery import find_photos
-from capsight.files.rows import Format, Row, write_rows
+from capsight.files.output import Output
+from capsight.files.rows import Format, Row
 from capsight.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
 
 def photos_of(paths: list[Path]) -> list[Path]:
-    if photos := find_photos(paths):
+    """`-` stands for the paths on standard input, a line each or parted by NUL."""
+    given: list[Path] = []
+    for path in paths:
+        if str(path) == "-":
+            text = os.fsdecode(sys.stdin.buffer.read())
+            given += map(Path, filter(None, re.split("\0" if "\0" in text else r"\r?\n", text)))
+        else:
+            given.append(path)
+    if photos := find_photos(given):
         return photos
     raise CapsightError(f"No photos in {', '.join(map(str, paths))}.")
 
 
-def print_results(
-    results: Iterable[Any], total: int, columns: Sequence[str], form: Format, output: Path | None
-) -> None:
-    """Prints result dataclasses as they come, and ends with status 1 if any has an error."""
-    failed = []
+def in_shard(photos: list[Path], shard: str | None) -> list[Path]:
+    """By a hash of the file's name, so machines agree wherever they mount the photos."""
+    match = re.fullmatch(r"(\d+)/(\d+)", shard or "1/1")
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise CapsightError(f"--shard {shard}: give a part and the number of parts, such as 1/4.")
+    part, parts = map(int, match.groups())
+    return [photo for photo in photos if zlib.crc32(os.fsencode(photo.stem)) % parts == part - 1]
 
-    def rows() -> Iterator[Row]:
-        with progress_bar("Photos", total, "photo") as bar:
-            for result in results:
-                if result.error:
-                    log.warning("%s: %s", result.path, result.error)
-                    failed.append(result.path)
-                yield {key: value for key, value in asdict(result).items() if value is not None}
-                bar.update()
 
-    if output:
-        with replacing(output) as draft, draft.open("w", encoding="utf-8") as file:
-            write_rows(rows(), columns, form, file)
-    else:
-        write_rows(rows(), columns, form, sys.stdout)
-    raise Exit(1 if failed else 0)
+def format_for(form: str | None, file: Path | None) -> Format:
+    """Without --format, the output's extension decides."""
+    by_suffix = {".jsonl": Format.jsonl, ".csv": Format.csv, ".json": Format.coco}
+    return Format(form) if form else by_suffix.get(file.suffix.lower() if file else "", Format.text)
+
+
+def as_row(result: Any) -> dict[str, Any]:
+    return {key: value for key, value in asdict(result).items() if value is not None}
+
+
+def print_rows(rows: Iterable[Row], total: int, output: Output) -> None:
+    """Prints the rows as they come, and ends with status 1 if any has an error."""
+    failed = False
+    with output.writing() as write, progress_bar("Photos", total, "photo") as bar:
+        for row in rows:
+            if "error" in row:
+                log.warning("%s: %s", row["path"], row["error"])
+                failed = True
+            if not output.has(row["path"]):
+                write(row)
+            bar.update()
+    raise Exit(int(failed))

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from capsight.errors import CapsightError
@@ -23,13 +23,22 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         if target.exists():
-            shutil.copymode(target, draft)
+            _inherit(target, draft)
         draft.replace(target)
     except OSError as error:
         raise CapsightError(f"{path}: cannot be written: {error.strerror or error}") from error
     finally:
         if draft.exists():
             draft.unlink()
+
+
+def _inherit(old: Path, new: Path) -> None:
+    """Takes over the mode, the extended attributes and, where that is allowed, the owner."""
+    if hasattr(os, "chown"):
+        with suppress(PermissionError):
+            os.chown(new, old.stat().st_uid, old.stat().st_gid)
+    shutil.copystat(old, new)
+    new.touch()  # Photo managers and backups notice a change by its time.
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
@@ -23,6 +24,7 @@ BUILT_IN = Path(__file__).parents[1] / "built_in"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 VOCABULARY = "vocabulary.json"
+KEYWORDS = "keywords.txt"
 
 
 class Section(BaseModel):
@@ -93,7 +95,7 @@ class ModelFolder:
     def require_vacant(self, *other_files: str) -> None:
         if self.path.exists() and not self.path.is_dir():
             raise CapsightError(f"{self.path} is a file. Give a folder as --out.")
-        for name in (CONFIG, WEIGHTS, VOCABULARY, *other_files):
+        for name in (CONFIG, WEIGHTS, VOCABULARY, KEYWORDS, *other_files):
             if (self.path / name).exists():
                 raise CapsightError(
                     f"{self.path} already holds a model ({name}). Choose another --out, or move it."
@@ -110,8 +112,9 @@ class ModelFolder:
         for name, text in (companions or {}).items():
             write_atomically(self.path / name, text)
             digests[name] = _digest(text)
+        in_order = {key: np.asarray(value, order="C") for key, value in weights.items()}
         # `save_file` would make the file readable by its owner alone.
-        serialised = safetensors.numpy.save(dict(weights), digests or None)
+        serialised = safetensors.numpy.save(in_order, digests or None)
         write_atomically(self.path / WEIGHTS, serialised)
         write_atomically(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
 

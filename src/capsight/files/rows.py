@@ -1,15 +1,18 @@
-"""Results as text, JSON Lines, CSV or COCO results, written as they come."""
+"""Results as text, JSON Lines, CSV or COCO results: one row a photo, written and read back."""
 
 import csv
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from enum import StrEnum
+from io import StringIO
 from pathlib import PurePath
-from typing import Any, TextIO, TypeAlias
+from typing import Any, TypeAlias
 
 Row: TypeAlias = Mapping[str, Any]
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+_NEEDS_GUARD = re.compile(r"'*\s*[=+\-@\t\r]")
+LIST_SEPARATOR = "; "
 
 
 class Format(StrEnum):
@@ -19,28 +22,70 @@ class Format(StrEnum):
     coco = "coco"
 
 
-def write_rows(rows: Iterable[Row], columns: Sequence[str], form: Format, out: TextIO) -> None:
-    """`columns` begin with the path and the main result. Text and COCO have no error rows."""
-    table = csv.writer(out, lineterminator="\n")
-    if form is Format.csv:
-        table.writerow(columns)
-    opening = "["
-    for row in rows:
-        if form is Format.jsonl:
-            print(json_line(row), file=out)
-        elif form is Format.csv:
-            table.writerow(_cell(_joined(row.get(column, ""))) for column in columns)
-        elif "error" in row:
-            continue
-        elif form is Format.text:
-            print(row["path"], _joined(row[columns[1]]), sep="\t", file=out)
-        else:
-            result = {"image_id": _image_id(row["path"]), "file_name": row["path"]}
-            print(opening, json_line(result | {"caption": row["caption"]}), file=out)
-            opening = ","
-        out.flush()
-    if form is Format.coco:
-        print("[]" if opening == "[" else "]", file=out)
+@dataclass(frozen=True)
+class RowFormat:
+    form: Format
+    columns: Sequence[str]  # The path and the main result come first.
+
+    @property
+    def header(self) -> str:
+        return {Format.csv: ",".join(self.columns) + "\n", Format.coco: "[\n"}.get(self.form, "")
+
+    @property
+    def footer(self) -> str:
+        return "]\n" if self.form is Format.coco else ""
+
+    def line(self, row: Row, first: bool) -> str:
+        """Empty for an error in text and COCO, which have no place for one."""
+        if self.form is Format.jsonl:
+            return json_line(row) + "\n"
+        if self.form is Format.csv:
+            cells = (_guarded(_joined(row.get(column, ""))) for column in self.columns)
+            csv.writer(text := StringIO()).writerow(cells)
+            return text.getvalue().removesuffix("\r\n") + "\n"
+        if "error" in row:
+            return ""
+        if self.form is Format.text:
+            fields = [_one_line(row["path"]), _joined(row[self.columns[1]])]
+            fields += [*row.get("alternatives", []), _joined(row.get("keywords", ""))]
+            return "\t".join([*filter(None, fields), *["review"] * ("review" in row)]) + "\n"
+        result = {"image_id": _image_id(row["path"]), "file_name": row["path"]}
+        result |= {key: value for key, value in row.items() if key not in ("path", "confidence")}
+        return f"{' ' if first else ','} {json_line(result)}\n"
+
+    def finished(self, text: str) -> Iterator[tuple[str, str]]:
+        """The path and line of each whole row without an error. ValueError if it is not ours."""
+        if not text.startswith(self.header):
+            raise ValueError(f"it does not begin with {self.header.strip()}")
+        body = text.removeprefix(self.header).removesuffix(self.footer)
+        # In CSV a line end inside quotes belongs to its cell.
+        pattern = r'(?:[^"\n]++|"[^"]*+"?)++\n?' if self.form is Format.csv else r"[^\n]+\n?"
+        for number, line in enumerate(filter(str.strip, re.findall(pattern, body)), start=1):
+            try:
+                row = self._parse(line)
+                path, done = row["path"], not row.get("error")
+            except (ValueError, KeyError, TypeError) as error:
+                in_quotes = self.form is Format.csv and line.count('"') % 2
+                if (line.endswith("\n") and not in_quotes) or (
+                    number == 1 and self.form is Format.text
+                ):
+                    raise ValueError(f"row {number} is no result") from error
+                return  # The last row was cut short.
+            if done:
+                yield path, line.removesuffix("\n") + "\n"
+
+    def _parse(self, line: str) -> Row:
+        if self.form is Format.jsonl:
+            return json.loads(line)
+        if self.form is Format.csv:
+            cells = map(unguarded, next(csv.reader([line])))
+            return dict(zip(self.columns, cells, strict=True))
+        if self.form is Format.coco:
+            return {"path": json.loads(line[1:])["file_name"]}
+        path, _ = line.split("\t", 1)
+        if not line.endswith(("\n", ".")):
+            raise ValueError
+        return {"path": json.loads(path) if path.startswith('"') else path}
 
 
 def json_line(row: Row) -> str:
@@ -48,13 +93,21 @@ def json_line(row: Row) -> str:
     return json.dumps(row, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def _joined(value: object) -> object:
-    return "; ".join(value) if isinstance(value, list) else value
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _NEEDS_GUARD.match(cell) else cell
 
 
-def _cell(value: object) -> object:
+def _guarded(value: object) -> object:
     """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(_FORMULA_STARTS) else value
+    return f"'{value}" if isinstance(value, str) and _NEEDS_GUARD.match(value) else value
+
+
+def _joined(value: Any) -> Any:
+    return LIST_SEPARATOR.join(value) if isinstance(value, list) else value
+
+
+def _one_line(path: str) -> str:
+    return json.dumps(path) if re.search(r'^"|[\x00-\x1f]', path) else path
 
 
 def _image_id(path: str) -> int | str:

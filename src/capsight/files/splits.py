@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Iterable
 
 SPLITS = ("train", "val", "test")
@@ -14,6 +15,7 @@ _SPLIT_OF = {
 
 def split_named(name: str) -> str | None:
     """The split that a name such as `dev`, `train2017` or `data-test-0001` stands for."""
+    name = unicodedata.normalize("NFKC", name)
     found = {_SPLIT_OF.get(word) for word in re.findall(r"t10k|[a-z]+", name.lower())} - {None}
     return found.pop() if len(found) == 1 else None
 

@@ -31,3 +31,16 @@ def first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     place = ".".join(map(str, problem["loc"]))
     return f"{place}: {problem['msg']}" if place else problem["msg"]
+
+
+def read_list(path: Path) -> list[str]:
+    """The file's lines, without the blank ones. There must be some."""
+    if lines := [line.strip() for line in read_text(path).split("\n") if line.strip()]:
+        return lines
+    raise CapsightError(f"{path} is empty. Give one entry a line.")
+
+
+def mentions(path: Path, text: str) -> bool:
+    """Whether the file's first 100 kB hold the text."""
+    with path.open("rb") as file:
+        return text.encode() in file.read(100_000)

@@ -1,8 +1,8 @@
 """Photos in, captions out: what `capsight.load` returns for a captioning model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,13 @@ from capsight.errors import CapsightError, PhotoError
 from capsight.files.images import Photo, as_photos
 from capsight.files.text import first_problem
 from capsight.inference.preprocessing import Pixels, Preprocessing, apply_in_batches
-from capsight.inference.search import SearchOptions
+from capsight.inference.rules import SearchOptions
+from capsight.inference.search import Hypothesis, different
+from capsight.inference.vocabulary import Vocabulary
 
 BATCH = 16
+BEAMS_FOR_A_CAPTION = 4
+Tagger: TypeAlias = Callable[[NDArray[np.float16]], list[list[str]]]
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class CaptionResult:
     path: str | None  # None for a PIL image.
     caption: str | None = None
     confidence: float | None = None
+    alternatives: list[str] | None = None  # Only with `count` above 1.
+    keywords: list[str] | None = None  # Only on request.
     error: str | None = None
 
 
@@ -31,6 +37,19 @@ class CaptionResult:
 class Description:
     caption: str
     confidence: float
+    alternatives: list[str] | None
+
+    @classmethod
+    def of(
+        cls,
+        ranked: Sequence[Hypothesis],
+        confidence: float,
+        vocabulary: Vocabulary,
+        options: SearchOptions,
+    ) -> "Description":
+        sentences = (vocabulary.sentence(found.tokens, options.prefix) for found in ranked)
+        first, *others = different(sentences, options.count)
+        return cls(first, round(confidence, 4), others if options.count > 1 else None)
 
 
 class Encoder(Protocol):
@@ -41,19 +60,28 @@ class Encoder(Protocol):
 
 
 class Writer(Protocol):
-    options: SearchOptions  # The model's own defaults.
+    @property
+    def options(self) -> SearchOptions:
+        """The model's own defaults."""
 
     def describe(self, features: NDArray[np.float16], options: SearchOptions) -> list[Description]:
         """One description for each photo's features."""
+
+    def tagger(self, words: Sequence[str] | None) -> Tagger:
+        """Finds keywords among `words`, or else among the model's own."""
 
 
 def search_options(writer: Writer, **changes: object) -> SearchOptions:
     """The writer's defaults, with the changes that are not None."""
     given = {name: value for name, value in changes.items() if value is not None}
     try:
-        return SearchOptions.model_validate(writer.options.model_dump() | given)
+        options = SearchOptions.model_validate(writer.options.model_dump() | given)
     except ValidationError as error:
         raise CapsightError(first_problem(error)) from error
+    if options.max_words and options.max_words <= len(options.prefix.split()):
+        raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
+    least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
+    return options.model_copy(update={"beams": max(options.beams, least)})
 
 
 class Captioner:
@@ -64,22 +92,45 @@ class Captioner:
         self,
         photos: Photo | Iterable[Photo],
         *,
+        count: int = 1,
+        max_words: int | None = None,
+        prefix: str = "",
+        keywords: bool | Sequence[str] = False,
         beams: int | None = None,
         length_penalty: float | None = None,
     ) -> list[CaptionResult]:
-        """A result for each path or PIL image, in order. Options default to the model's own."""
-        options = search_options(self._writer, beams=beams, length_penalty=length_penalty)
-        return list(caption_stream(as_photos(photos), self._encoder, self._writer, options))
+        """A result for each path or PIL image, in order.
+
+        `keywords` is True for the model's own list, or a list of yours to choose from.
+        """
+        options = search_options(
+            self._writer,
+            count=count,
+            max_words=max_words,
+            prefix=prefix,
+            beams=beams,
+            length_penalty=length_penalty,
+        )
+        words = None if isinstance(keywords, bool) else list(keywords)
+        tagger = self._writer.tagger(words) if keywords else None
+        return list(caption_stream(as_photos(photos), self._encoder, self._writer, options, tagger))
 
 
 def caption_stream(
-    photos: Iterable[Photo], encoder: Encoder, writer: Writer, options: SearchOptions
+    photos: Iterable[Photo],
+    encoder: Encoder,
+    writer: Writer,
+    options: SearchOptions,
+    tagger: Tagger | None,
 ) -> Iterator[CaptionResult]:
-    def describe(pixels: Pixels) -> list[Description]:
-        return writer.describe(encoder(pixels), options)
+    def describe(pixels: Pixels) -> Iterable[tuple[Description, list[str] | None]]:
+        features = encoder(pixels)
+        keywords: Sequence[list[str] | None] = tagger(features) if tagger else [None] * len(pixels)
+        return zip(writer.describe(features, options), keywords, strict=True)
 
     for path, found in apply_in_batches(photos, encoder.preprocessing.pixels, describe, BATCH):
         if isinstance(found, PhotoError):
             yield CaptionResult(path, error=str(found))
         else:
-            yield CaptionResult(path, found.caption, found.confidence)
+            text, keywords = found
+            yield CaptionResult(path, text.caption, text.confidence, text.alternatives, keywords)

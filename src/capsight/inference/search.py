@@ -4,25 +4,15 @@ Shapes: P photos still being searched, K beams a photo, N = P * K rows, T tokens
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
 
-from capsight.files.model_folder import Section
-from capsight.inference.vocabulary import END, START, UNKNOWN, Vocabulary
-
-MAX_BEAMS = 64
-MAX_LENGTH = 1000
-
-
-class SearchOptions(Section):
-    beams: int = Field(3, ge=1, le=MAX_BEAMS)
-    # Finished captions are ranked by log probability / length ** length_penalty.
-    length_penalty: float = Field(0.0, ge=-10, le=10)
-    max_length: int = Field(30, ge=1, le=MAX_LENGTH)
+from capsight.inference.rules import Rules, SearchOptions
+from capsight.inference.vocabulary import END, START, Vocabulary, words_of
 
 
 class Decoding(Protocol):
@@ -37,7 +27,7 @@ class Decoding(Protocol):
 
 @dataclass(frozen=True)
 class Hypothesis:
-    tokens: tuple[int, ...]  # Without <start> and <end>.
+    tokens: tuple[int, ...]  # After the prefix, and without <end>.
     log_probability: float  # With <end>.
 
     def rank(self, length_penalty: float) -> float:
@@ -59,11 +49,15 @@ def search(
     """
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
     photos = np.arange(count)  # [P]
-    history = np.full((count, 1), START)  # [N, 1 + T]
+    rules = Rules(vocabulary, options)
+    *read, last = START, *rules.prefix
+    for token in read:
+        decoding.step(np.full(count, token))
+    history = np.full((count, 1), last)  # [N, 1 + T]
     totals = np.zeros((count, 1), np.float32)  # [P, K]
     while len(photos):
         scores = decoding.step(history[:, -1]) + totals.reshape(-1, 1)  # [N, V]
-        _forbid(scores, history[:, 1:], vocabulary, options)
+        rules.apply(scores, history[:, 1:])
         # At most half of these end, which leaves enough to go on with.
         best, columns = _top(scores.reshape(len(photos), -1), 2 * options.beams)  # [P, 2K]
         beams, tokens = np.divmod(columns, len(vocabulary))
@@ -84,18 +78,19 @@ def search(
     return [sorted(found, key=lambda h: -h.rank(options.length_penalty)) for found in finished]
 
 
-def _forbid(
-    scores: NDArray[np.float32],
-    written: NDArray[np.int64],
-    vocabulary: Vocabulary,
-    options: SearchOptions,
-) -> None:
-    """Sets the [N, V] scores of tokens that may not follow the [N, T] written ones to -inf."""
-    scores[:, [START, UNKNOWN]] = -np.inf
-    if written.shape[1] == 0:
-        scores[:, ~vocabulary.openers] = -np.inf
-    if written.shape[1] == options.max_length:
-        scores[:, END + 1 :] = -np.inf
+def different(captions: Iterable[str], count: int) -> list[str]:
+    """The first caption, and the next that share few of their words with those already taken."""
+    remaining, chosen = list(dict.fromkeys(captions)), list[str]()
+
+    def too_like(caption: str) -> bool:
+        words = set(words_of(caption))
+        others = (set(words_of(other)) for other in chosen)
+        return any(len(words & other) > 0.7 * len(words | other) for other in others)
+
+    while remaining and len(chosen) < count:
+        chosen.append(min(remaining, key=too_like))
+        remaining.remove(chosen[-1])
+    return chosen
 
 
 def _top(values: NDArray[np.float32], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

@@ -1,9 +1,10 @@
-"""Whole words and their ids."""
+"""Tokens and their ids: whole words for `classic`, subwords for the transformer."""
 
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Self
 
 import numpy as np
 
@@ -11,7 +12,16 @@ from capsight.metrics.tokenizer import BRACKETS, tokenize
 
 SPECIAL_WORDS = ("<start>", "<end>", "<unk>")
 START, END, UNKNOWN = range(3)
+SPACE = "▁"  # Begins a subword that follows a space.
+STOPS = (".", "!", "?", "。")
+# English words that no sentence ends in, and that any sentence may repeat.
+MINOR_WORDS = frozenset(
+    "a an the and or but of in on at to with by for from into onto over under "
+    "near is are as its his her their that while has have some , beside between "
+    "through next".split()
+)
 _SPACE_BEFORE_CLITIC = re.compile(r" (?=[.,;:!?]|n't\b|'(?:s|m|d|re|ve|ll)\b)")
+_CHUNK = re.compile(rf'{SPACE}?(?:[^{SPACE}.,;:!?()"。，、،]+|.)')
 
 
 def words_of(caption: str) -> list[str]:
@@ -19,20 +29,24 @@ def words_of(caption: str) -> list[str]:
 
 
 class Vocabulary:
+    """Lower-cased whole words. The masks are [V], and tell the search what each token may do."""
+
     def __init__(self, words: Sequence[str]) -> None:
         """`words` are in the order of their ids, and begin with the special ones."""
         self.words = list(words)
         self.ids = {word: index for index, word in enumerate(words)}
-        # [V] whether a caption may begin with the word.
-        self.openers = np.array([word[:1].isalnum() for word in words])
+        self.plain = [word.removeprefix(SPACE).lower() for word in words]
+        self.openers = np.array([self._opens_word(word) for word in words])
+        self.stops = np.array([word in STOPS for word in self.plain])
+        self.minor = np.array([word in MINOR_WORDS for word in self.plain])
 
     @classmethod
-    def from_captions(cls, captions: Iterable[str], min_count: int) -> "Vocabulary":
+    def from_captions(cls, captions: Iterable[str], min_count: int) -> Self:
         counts = Counter(word for caption in captions for word in words_of(caption))
         return cls([*SPECIAL_WORDS, *(word for word, n in counts.most_common() if n >= min_count)])
 
     @classmethod
-    def from_json(cls, text: str) -> "Vocabulary":
+    def from_json(cls, text: str) -> Self:
         return cls(json.loads(text))
 
     def to_json(self) -> str:
@@ -44,8 +58,57 @@ class Vocabulary:
     def encode(self, caption: str) -> list[int]:
         return [self.ids.get(word, UNKNOWN) for word in words_of(caption)]
 
-    def sentence(self, ids: Iterable[int]) -> str:
-        """The words with a capital and a full stop."""
-        text = _SPACE_BEFORE_CLITIC.sub("", " ".join(self.words[index] for index in ids))
-        text = text.rstrip(",;:")
-        return text[:1].upper() + text[1:] + ("" if text.endswith((".", "!", "?")) else ".")
+    def sentence(self, ids: Iterable[int], prefix: str = "") -> str:
+        """The prefix as it was typed and then the words, with a capital and a full stop."""
+        text = " ".join([*prefix.split(), *(self.words[index] for index in ids)])
+        text = _SPACE_BEFORE_CLITIC.sub("", text).rstrip(",;:")
+        return text[:1].upper() + text[1:] + ("" if text.endswith(STOPS) else ".")
+
+    def _opens_word(self, word: str) -> bool:
+        return word[:1].isalnum()
+
+
+class Subwords(Vocabulary):
+    """Pieces of words in any script. Case, numbers and punctuation survive."""
+
+    def __init__(self, words: Sequence[str]) -> None:
+        super().__init__(words)
+        self._longest = max(map(len, words))
+        self.minor &= self.openers | (np.array(self.plain) == ",")
+
+    @classmethod
+    def from_captions(cls, captions: Iterable[str], min_count: int, most: int = 9000) -> Self:
+        """Learns byte-pair merges, and keeps every letter and the pieces that the captions use."""
+        from tokenizers import Tokenizer, models, trainers
+
+        counts = Counter(chunk for caption in captions for chunk in _chunks(caption))
+        tokenizer = Tokenizer(models.BPE())
+        trainer = trainers.BpeTrainer(vocab_size=most, min_frequency=min_count, show_progress=False)
+        tokenizer.train_from_iterator(counts.elements(), trainer)
+        used = {piece for chunk in counts for piece in tokenizer.encode(chunk).tokens}
+        letters = {letter for chunk in counts for letter in chunk}
+        return cls([*SPECIAL_WORDS, *sorted((used | letters) - set(SPECIAL_WORDS))])
+
+    def encode(self, caption: str) -> list[int]:
+        """Takes the longest piece that fits, from left to right."""
+        ids = []
+        for chunk in _chunks(caption):
+            while chunk:
+                sizes = range(min(len(chunk), self._longest), 0, -1)
+                size = next((n for n in sizes if self.ids.get(chunk[:n], 0) > UNKNOWN), 1)
+                ids.append(self.ids.get(chunk[:size], UNKNOWN))
+                chunk = chunk[size:]
+        return ids
+
+    def sentence(self, ids: Iterable[int], prefix: str = "") -> str:
+        """As the training captions would have it, but for a space before a stop or a comma."""
+        text = prefix.strip() + "".join(self.words[index] for index in ids).replace(SPACE, " ")
+        return re.sub(r" (?=[.,](?: |$))", "", " ".join(text.split()))
+
+    def _opens_word(self, word: str) -> bool:
+        return word.startswith(SPACE) and word[1:] not in ("", ",", *STOPS)
+
+
+def _chunks(caption: str) -> list[str]:
+    """Words and punctuation marks. No piece reaches across two of them."""
+    return _CHUNK.findall("".join(SPACE + word for word in caption.split()))

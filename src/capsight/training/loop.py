@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
 
-from capsight.devices import autocast, start_processes
+from capsight.devices import autocast, keep_freed_memory, start_processes
 from capsight.errors import CapsightError
 from capsight.progress import progress_bar
 from capsight.training.run import Run
@@ -65,6 +65,7 @@ class _Loop:
         self.saved_at = time.monotonic()
 
     def train(self) -> None:
+        keep_freed_memory()
         self.processes.wait_for_everyone()  # All must have checked `out` before it is written.
         if self.processes.is_main_process:
             self.run.begin(self.task.digest)

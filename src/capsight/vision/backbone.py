@@ -37,7 +37,12 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that changes the features."""
-        digest = hashlib.sha256(repr((self._network, self._dtype, self.preprocessing)).encode())
-        for weight in self._network.state_dict().values():
-            digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:24]
+        return fingerprint(self._network, self.preprocessing)
+
+
+def fingerprint(network: nn.Module, *settings: object) -> str:
+    dtype = next(network.parameters()).dtype
+    digest = hashlib.sha256(repr((network, dtype, *settings)).encode())
+    for weight in network.state_dict().values():
+        digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:24]

@@ -1,34 +1,24 @@
-"""Features on disk, so that a frozen backbone runs once a photo.
-
-Each backbone fingerprint has a folder of two files that only grow: `features`, rows of float16,
-and `keys`, the SHA-256 of each row's photo. A row counts once its key is whole, so a run that is
-stopped in mid-write loses that batch alone.
-"""
+"""Features on disk, so that a frozen backbone runs once a photo."""
 
 import hashlib
 import logging
-import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from PIL.Image import Image
 
 from capsight.devices import start_processes
 from capsight.errors import CapsightError, PhotoError
-from capsight.files.places import cache_folder
 from capsight.inference.preprocessing import read_batches
 from capsight.progress import progress_bar
 from capsight.vision.backbone import Backbone
+from capsight.vision.store import RowStore
 
 log = logging.getLogger(__name__)
 
-CACHE_VERSION = 1
-KEY_BYTES = 32
 BATCH = 16
 
 
@@ -36,9 +26,8 @@ BATCH = 16
 class Features:
     """The features of the photos that could be read, as an array that stays on disk."""
 
-    file: Path
-    shape: tuple[int, ...]  # Of one photo's features.
-    rows: NDArray[np.int64]  # [readable] rows of the file
+    store: RowStore
+    rows: NDArray[np.int64]  # [readable] rows of the store
     readable: NDArray[np.int64]  # [readable] places among the photos that were asked for
     digest: str  # Of the backbone and these photos' content.
 
@@ -46,10 +35,7 @@ class Features:
         return len(self.rows)
 
     def __getitem__(self, indices: NDArray[np.int64] | slice) -> NDArray[np.float16]:
-        rows = self.rows[indices]
-        # Mapped anew each time: pages of a lasting map would pile up in the process's memory.
-        mapped = np.memmap(self.file, np.float16, "r", shape=(rows.max() + 1, *self.shape))
-        return np.asarray(mapped[rows])
+        return self.store.read(self.rows[indices])
 
 
 def cached_features(backbone: Backbone, photos: Sequence[Path | Image]) -> Features:
@@ -57,7 +43,7 @@ def cached_features(backbone: Backbone, photos: Sequence[Path | Image]) -> Featu
 
     Every process of a launch must call this, and they share the work.
     """
-    store = _Store(backbone.fingerprint, backbone.shape)
+    store = RowStore(backbone.fingerprint, backbone.shape)
     keys = [_content_key(photo) for photo in photos]
     known, processes = store.index(), start_processes()
     missing = {key: photos[i] for i, key in enumerate(keys) if key and key not in known}
@@ -86,7 +72,7 @@ def cached_features(backbone: Backbone, photos: Sequence[Path | Image]) -> Featu
         log.warning("Unreadable photos, skipped: %d", len(photos) - len(found))
     digest = hashlib.sha256(backbone.fingerprint.encode() + b"".join(found.values())).hexdigest()
     rows = np.array([known[key] for key in found.values()])
-    return Features(store.features, store.shape, rows, np.array(list(found)), digest)
+    return Features(store, rows, np.array(list(found)), digest)
 
 
 def _content_key(photo: Path | Image) -> bytes | None:
@@ -98,44 +84,3 @@ def _content_key(photo: Path | Image) -> bytes | None:
     except OSError as error:
         log.warning("%s: %s; skipped", photo, error.strerror)
         return None
-
-
-class _Store:
-    def __init__(self, fingerprint: str, shape: tuple[int, ...]) -> None:
-        self.folder = cache_folder() / f"features-{CACHE_VERSION}" / fingerprint
-        self.features, self.keys = self.folder / "features", self.folder / "keys"
-        self.shape = shape
-        self._row_bytes = 2 * math.prod(shape)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.features.touch()
-        self.keys.touch()
-
-    def index(self) -> dict[bytes, int]:
-        count = self._count()
-        keys = self.keys.read_bytes()
-        return {keys[row * KEY_BYTES : (row + 1) * KEY_BYTES]: row for row in range(count)}
-
-    def append(self, keys: list[bytes], features: NDArray[np.float16]) -> None:
-        try:
-            with FileLock(self.folder / "lock"):
-                count = self._count()
-                os.truncate(self.keys, count * KEY_BYTES)
-                _write_from(self.features, count * self._row_bytes, features.tobytes())
-                _write_from(self.keys, count * KEY_BYTES, b"".join(keys))
-        except OSError as error:
-            raise CapsightError(
-                f"The feature cache {self.folder} cannot be written: {error.strerror}. "
-                "Make room, or set CAPSIGHT_CACHE to another folder."
-            ) from error
-
-    def _count(self) -> int:
-        whole_keys = self.keys.stat().st_size // KEY_BYTES
-        return min(whole_keys, self.features.stat().st_size // self._row_bytes)
-
-
-def _write_from(path: Path, offset: int, content: bytes) -> None:
-    with path.open("rb+") as file:
-        file.seek(offset)
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())

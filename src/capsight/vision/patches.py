@@ -9,6 +9,7 @@ from pydantic import AliasChoices, BaseModel, Field
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from capsight.devices import compute_dtype, default_device
 from capsight.errors import CapsightError
 from capsight.files.hub import fetch_repository
 from capsight.files.model_folder import CONFIG, WEIGHTS
@@ -16,6 +17,7 @@ from capsight.files.text import read_json
 from capsight.inference.preprocessing import Preprocessing
 from capsight.vision.backbone import Backbone
 from capsight.vision.resnet import folded, pretrained_resnet50
+from capsight.vision.siglip import ImageTower, Sizes, load_tower
 
 PROCESSOR = "preprocessor_config.json"
 
@@ -37,6 +39,8 @@ class _Processor(BaseModel):
 
 
 class _Config(BaseModel):
+    model_type: str | None = None
+    vision_config: dict[str, Any] = {}
     architecture: str | None = None
     pretrained_cfg: _Processor | None = None  # Only timm's models have it.
 
@@ -71,6 +75,9 @@ def patch_backbone(name: str, grid: int, preprocessing: Preprocessing | None = N
     config = read_json(folder / CONFIG, _Config, "a model's configuration")
     if config.pretrained_cfg and config.architecture == "resnet50":
         tower: nn.Module = folded(pretrained_resnet50(name))[:-1]
+    elif config.model_type == "siglip":
+        sizes = Sizes.model_validate(config.vision_config)
+        tower = load_tower(ImageTower, name, sizes, compute_dtype(default_device()))
     else:
         tower = _transformers_tower(name, folder, is_timm=bool(config.pretrained_cfg))
     processor = config.pretrained_cfg or read_json(

@@ -10,7 +10,7 @@ from torch import Tensor
 from capsight.captions.classic.runtime import Architecture, Classic, ClassicConfig
 from capsight.errors import CapsightError
 from capsight.inference.preprocessing import Preprocessing
-from capsight.inference.search import SearchOptions
+from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import SPECIAL_WORDS, Vocabulary
 from capsight.weights import load_strictly
 

@@ -11,7 +11,7 @@ from capsight.captions.featured import Featured
 from capsight.errors import CapsightError
 from capsight.files.model_folder import ModelFolder
 from capsight.inference.preprocessing import Preprocessing
-from capsight.inference.search import SearchOptions
+from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import END, START, Vocabulary
 from capsight.metrics.scores import Scorer
 from capsight.training.task import Indices, Recipe, Validation, batch_size_for, even_batches

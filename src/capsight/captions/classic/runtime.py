@@ -1,5 +1,6 @@
 """A `classic` model folder, and how it writes captions."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -10,10 +11,12 @@ from torch import nn
 
 from capsight.captions.classic.model import DecoderRNN, EncoderHead
 from capsight.devices import default_device
+from capsight.errors import CapsightError
 from capsight.files.model_folder import VOCABULARY, ModelConfig, ModelFolder, Section
-from capsight.inference.captioner import Description
+from capsight.inference.captioner import Description, Tagger
 from capsight.inference.preprocessing import Preprocessing
-from capsight.inference.search import SearchOptions, search
+from capsight.inference.rules import SearchOptions
+from capsight.inference.search import search
 from capsight.inference.vocabulary import Vocabulary
 from capsight.vision.backbone import Backbone
 from capsight.vision.resnet import folded, pretrained_resnet50, resnet50
@@ -51,10 +54,10 @@ class Classic(nn.Module):
     @torch.inference_mode()
     def describe(self, features: NDArray[np.float16], options: SearchOptions) -> list[Description]:
         found = search(_Decoding(self, features), len(features), self.vocabulary, options)
-        return [
-            Description(self.vocabulary.sentence(best.tokens), best.mean_probability)
-            for best, *_ in found
-        ]
+        return [Description.of(h, h[0].mean_probability, self.vocabulary, options) for h in found]
+
+    def tagger(self, words: Sequence[str] | None) -> Tagger:
+        raise CapsightError("A classic model has no keywords. Use the built-in model for them.")
 
     def save(self, folder: ModelFolder) -> None:
         companions = {VOCABULARY: self.vocabulary.to_json()}

@@ -1,94 +1,85 @@
 """Recognises a data set's layout, finds its photos, and settles its splits."""
 
-import os
+import logging
 from collections import defaultdict
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
-from capsight.captions.datasets import coco, flickr8k
-from capsight.captions.datasets.entries import Dataset, Entry, Record, Request, Source
+from capsight.captions.datasets import coco, flickr8k, karpathy, sidecars, tabular, webdataset
+from capsight.captions.datasets.entries import Dataset, Record, Request, Source
+from capsight.captions.datasets.finder import PhotoFinder
 from capsight.errors import CapsightError
-from capsight.files.discovery import find_photos
 from capsight.files.splits import held_out
+from capsight.files.tables import TABLE_SUFFIXES
 
-__all__ = ["Dataset", "Record", "Request", "read_dataset", "recognise"]
+__all__ = ["Dataset", "Record", "Request", "find_source", "read_dataset", "recognise"]
+
+log = logging.getLogger(__name__)
 
 MOST_HELD_OUT = 1000
-_READERS = (flickr8k.read, coco.read)
+# The more particular a layout, the earlier it is tried.
+_READERS = (karpathy, flickr8k, coco, tabular, sidecars, webdataset)
 
 
-def recognise(request: Request) -> Source:
+def find_source(request: Request) -> Source | None:
     for path in (request.path, request.images):
         if path and not path.exists():
             raise CapsightError(f"{path}: no such file or folder.")
-    for read in _READERS:
-        if source := read(request):
-            return source
+    # A flag that names a column says that the captions are in a table.
+    readers = [tabular] if request.columns else _READERS
+    return next(filter(None, (reader.read(request) for reader in readers)), None)
+
+
+def recognise(request: Request) -> Source:
+    if source := find_source(request):
+        return source
+    if request.path.is_file() and request.path.suffix.lower() in TABLE_SUFFIXES:
+        raise CapsightError(
+            f"{request.path} has no row with both a photo's name and a caption. If it does, "
+            "name their columns with --photo-column and --caption-column."
+        )
     raise CapsightError(
-        f"{request.path}: no captions found. Capsight reads Flickr8k's token file, and COCO's "
-        "captions_X.json beside the photos in X/."
+        f"{request.path}: no captions found. Capsight reads COCO and Karpathy JSON, Flickr8k's "
+        "token file, a .txt beside each photo, WebDataset tars, and tables (CSV, TSV, XLSX, JSONL, "
+        "Parquet). For a table with other headers, give --photo-column and --caption-column."
     )
 
 
 def read_dataset(request: Request) -> Dataset:
-    source, finder = recognise(request), _PhotoFinder(request)
-    records: dict[Path, Record] = {}
+    source, finder = recognise(request), PhotoFinder(request)
+    records: dict[tuple[Path, str | None], Record] = {}
     for entry in source.entries:
         if not entry.caption.strip():
             request.skipped["empty caption"].append(entry.photo)
         elif path := finder.find(entry):
-            record = records.setdefault(path, Record(path, entry.split or "train", []))
-            record.captions.append(entry.caption)
+            split = entry.split or "train"
+            if (path, split) not in records:
+                records[path, split] = Record(path, split, [], entry.group or path.name)
+            records[path, split].captions.append(entry.caption)
     if not records:
         request.skipped.warn()
-        raise CapsightError(
-            f"{request.path}: no photo with a caption. If the photos lie elsewhere, "
-            "give their folder as --images."
-        )
+        missing = "photo is missing" in request.skipped
+        advice = "Give the photos' folder as --images." if missing else "The captions are empty."
+        raise CapsightError(f"{request.path}: no photo with a caption. {advice}")
+    _warn_of_split_groups(list(records.values()))
     return _with_validation(Dataset(request, source.layout, list(records.values()), False))
+
+
+def _warn_of_split_groups(records: list[Record]) -> None:
+    splits = defaultdict(set)
+    for record in records:
+        if record.group != record.path.name:
+            splits[record.group].add(record.split)
+    if torn := [group for group, found in splits.items() if len(found) > 1]:
+        log.warning("The stated splits part %d groups, such as %s.", len(torn), torn[0])
 
 
 def _with_validation(dataset: Dataset) -> Dataset:
     if "val" in dataset.split_names():
         return dataset
-    training = [record for record in dataset.records if record.split == "train"]
-    chosen = held_out((record.path.name for record in training), MOST_HELD_OUT)
+    chosen = held_out((r.group for r in dataset.records if r.split == "train"), MOST_HELD_OUT)
     records = [
-        replace(r, split="val") if r.split == "train" and r.path.name in chosen else r
+        replace(r, split="val") if r.split == "train" and r.group in chosen else r
         for r in dataset.records
     ]
     return replace(dataset, records=records, val_held_out=bool(chosen))
-
-
-class _PhotoFinder:
-    """Looks where the caption file points, and else for the one photo of that name in the data."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        self._found: dict[tuple[Path, str], Path | None] = {}
-
-    def find(self, entry: Entry) -> Path | None:
-        key = entry.folder, entry.photo
-        if key not in self._found:
-            self._found[key] = self._search(entry)
-        return self._found[key]
-
-    def _search(self, entry: Entry) -> Path | None:
-        name = entry.photo.replace("\\", "/")
-        for folder in filter(None, [self._request.images, entry.folder]):
-            if os.path.isfile(folder / name):  # noqa: PTH113 - `is_file` raises on a long name.
-                return folder / name
-        matches = self._by_name.get(name.rpartition("/")[2].lower(), [])
-        if len(matches) == 1:
-            return matches[0]
-        cause = "several photos have this name" if matches else "photo is missing"
-        self._request.skipped[cause].append(entry.photo)
-        return None
-
-    @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        photos = defaultdict(list)
-        for path in find_photos([self._request.images or self._request.root]):
-            photos[path.name.lower()].append(path)
-        return photos

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from capsight.captions.datasets.entries import Entry, Request, Source
 from capsight.files.splits import split_named
-from capsight.files.text import read_json
+from capsight.files.text import mentions, read_json
 
 
 class _Image(TypedDict):
@@ -19,7 +19,7 @@ class _Image(TypedDict):
 
 class _Annotation(TypedDict):
     image_id: int | str
-    caption: str | None
+    caption: NotRequired[str | None]
 
 
 class _Captions(TypedDict):
@@ -29,6 +29,7 @@ class _Captions(TypedDict):
 
 def read(request: Request) -> Source | None:
     files = request.files("*.json" if request.path.is_file() else "captions*.json")
+    files = files or [file for file in request.files("*.json") if _has_captions(file)]
     folders = {file: _photo_folder(file, request) for file in files}
     if any(folders.values()):
         for file in [file for file, folder in folders.items() if not folder]:
@@ -40,6 +41,10 @@ def read(request: Request) -> Source | None:
     return Source(
         f"COCO ({', '.join(file.name for file in folders)})", chain.from_iterable(entries)
     )
+
+
+def _has_captions(file: Path) -> bool:
+    return mentions(file, '"annotations"') and mentions(file, '"caption"')
 
 
 def _photo_folder(file: Path, request: Request) -> Path | None:
@@ -55,4 +60,4 @@ def _entries(file: Path, folder: Path) -> Iterator[Entry]:
     split = split_named(file.stem)
     for note in content["annotations"]:
         name = names.get(str(note["image_id"])) or f"image id {note['image_id']}"
-        yield Entry(name, note["caption"] or "", folder, split, note["image_id"])
+        yield Entry(name, note.get("caption") or "", folder, split, note["image_id"])

@@ -2,8 +2,10 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ class Entry(NamedTuple):
     folder: Path  # Where to look for the photo first.
     split: str | None = None
     image_id: int | str | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +33,7 @@ class Record:
     path: Path
     split: str
     captions: list[str]
+    group: str  # What stays together in one split. By default, the photo's name.
 
 
 class Skipped(defaultdict[str, list[str]]):
@@ -51,6 +55,7 @@ class Request:
 
     path: Path
     images: Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # Of a table, by their role.
     skipped: Skipped = field(default_factory=Skipped)
 
     @property
@@ -59,15 +64,18 @@ class Request:
 
     def files(self, pattern: str) -> list[Path]:
         """DATA itself if it is a matching file, or the matches in it and its direct subfolders."""
-        found = [self.path] if self.path.is_file() else self._nearby()
-        return sorted(
-            path
-            for path in found
-            if Path(path.name.lower()).match(pattern) and not path.name.startswith(".")
-        )
+        return sorted(path for path in self._nearby if fnmatchcase(path.name.lower(), pattern))
 
-    def _nearby(self) -> Iterable[Path]:
-        return (*self.path.glob("*"), *self.path.glob("[!.]*/*"))
+    @cached_property
+    def _nearby(self) -> list[Path]:
+        if self.path.is_file():
+            return [self.path]
+        return [
+            p
+            for pattern in ("[!.]*", "[!.]*/[!.]*")
+            for p in self.path.glob(pattern)
+            if p.is_file()
+        ]
 
 
 @dataclass(frozen=True)

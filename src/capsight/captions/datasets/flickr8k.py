@@ -6,9 +6,10 @@ from pathlib import Path
 
 from capsight.captions.datasets.entries import Entry, Request, Source
 from capsight.files.splits import split_named
+from capsight.files.tables import read_table
 from capsight.files.text import read_text
 
-_LINE = re.compile(r"\s*(.+?)#\d+(?:[\s,;|](.*))?")
+_NUMBERED_PHOTO = re.compile(r"(.+)#\d+")
 
 
 def read(request: Request) -> Source | None:
@@ -27,14 +28,15 @@ def _entries(file: Path, request: Request) -> Iterator[Entry]:
         for name in read_text(listing).splitlines()
     }
     unlisted: dict[str, None] = {}
-    for number, line in enumerate(read_text(file).split("\n"), start=1):
-        if match := _LINE.fullmatch(line):
-            photo, caption = match.groups("")
-            if split_of and photo not in split_of:
-                unlisted[photo] = None
-            else:
-                yield Entry(photo, caption, request.root, split_of.get(photo))
-        elif line.strip():
-            request.skipped["line without photo#number"].append(f"{file.name}:{number}")
+    table = read_table(file, known_columns=())
+    for cells in (list(row.values()) for row in (table.rows if table else [])):
+        match = next(filter(None, map(_NUMBERED_PHOTO.fullmatch, cells)), None)
+        if not match:
+            request.skipped["row without photo#number"].append(" ".join(cells).strip()[:60])
+        elif split_of and match[1] not in split_of:
+            unlisted[match[1]] = None
+        else:
+            caption = next((cell for cell in cells if cell and cell != match[0]), "")
+            yield Entry(match[1], caption, request.root, split_of.get(match[1]))
     if unlisted:
         request.skipped["in no split list"] += unlisted

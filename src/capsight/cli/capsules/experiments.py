@@ -31,6 +31,5 @@ def table(
     rows = list(table_rows(data, out, epochs, seed))
     print("| routing | reconstruction | error | trained for |\n|---|---|---|---|")
     for iterations, reconstruction, error, seconds in rows:
-        print(
-            f"| {iterations} | {'yes' if reconstruction else 'no'} | {error:.2f}% | {seconds:.0f} s |"
-        )
+        decoder = "yes" if reconstruction else "no"
+        print(f"| {iterations} | {decoder} | {error:.2f}% | {seconds:.0f} s |")

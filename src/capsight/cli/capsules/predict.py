@@ -3,21 +3,21 @@ from typing import Annotated, Literal
 from typer import Option
 
 from capsight.cli import options
-from capsight.cli.results import photos_of, print_results
-from capsight.files.atomic import refuse_existing
-from capsight.files.rows import Format
+from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
+from capsight.files.output import Output
+from capsight.files.rows import RowFormat
 
 
 def predict(
     paths: options.Paths,
     model: options.Model = None,
-    form: Annotated[Literal["text", "jsonl", "csv"], Option("--format")] = "text",
+    form: Annotated[Literal["text", "jsonl", "csv"] | None, Option("--format")] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    shard: options.Shard = None,
 ) -> None:
     """Label images. The built-in model reads handwritten digits."""
-    refuse_existing(output, overwrite)
-    photos = photos_of(paths)
+    photos = in_shard(photos_of(paths), shard)
 
     from capsight.capsules.model import CapsuleModel
     from capsight.inference.classifier import prediction_stream
@@ -25,5 +25,8 @@ def predict(
     loaded = CapsuleModel.load(model)
     several = ["labels"] if loaded.config.labels_per_image != 1 else []
     columns = ["path", *several, "label", "confidence", "error"]
+    chosen = format_for(form, output).replace("coco", "jsonl")
+    rows_out = Output(output, RowFormat(format_for(chosen, None), columns), overwrite)
+    photos = [photo for photo in photos if not rows_out.has(photo)]
     results = prediction_stream(photos, loaded.config, loaded.lengths)
-    print_results(results, len(photos), columns, Format(form), output)
+    print_rows(map(as_row, results), len(photos), rows_out)

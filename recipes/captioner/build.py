@@ -1,0 +1,93 @@
+"""Rebuilds the built-in captioner. A stopped build goes on where it stopped.
+
+usage: python recipes/captioner/build.py COCO_FOLDER WORK_FOLDER
+"""
+
+import logging
+import re
+import sys
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from calibration import calibrated
+from scenes import HERE, keywords, scenes
+
+from capsight.captions.datasets import Request, read_dataset, recognise
+from capsight.captions.featured import Featured
+from capsight.captions.transformer.indexing import build_index, embed_scenes, embed_words
+from capsight.captions.transformer.network import Architecture, Network
+from capsight.captions.transformer.runtime import PATCH_GRID, Transformer, TransformerConfig
+from capsight.captions.transformer.text_task import TextTask
+from capsight.files.model_folder import BUILT_IN, ModelFolder
+from capsight.inference.grounding import GroundingSettings, Space, unit
+from capsight.inference.rules import SearchOptions
+from capsight.inference.vocabulary import Subwords
+from capsight.training.loop import train
+from capsight.training.run import Run, Settings
+from capsight.training.task import Recipe
+from capsight.vision.patches import patch_backbone
+from capsight.vision.siglip import SIGLIP
+
+RECIPE = Recipe(epochs=4, learning_rate=2.5e-3, weight_decay=0.05)
+# Chosen on validation photos.
+SEARCH = SearchOptions(beams=16, length_penalty=0.5, max_length=24, tidy=True)
+GROUNDING = GroundingSettings()
+
+
+def sentence(text):
+    text = " ".join(re.sub(r"[^a-z0-9,'-]", " ", text.lower()).split()).replace(" ,", ",")
+    return text.strip(" ,").capitalize() + "."
+
+
+def corpus(coco):
+    """Each scene's captions, and the places of the scenes that are no photos."""
+    captions, not_photos = defaultdict(list), []
+    for entry in recognise(Request(coco / "annotations/captions_without_photos.json")).entries:
+        captions[entry.photo].append(entry.caption)
+    groups = list(captions.values())
+    for file in sorted((HERE / "scenes").glob("*.txt")):
+        start, groups = len(groups), groups + scenes(file)
+        not_photos += range(start, len(groups)) if file.stem == "not_photos" else []
+    return [[sentence(text) for text in group] for group in groups], not_photos
+
+
+def fit_space(groups, photos, width):
+    texts = embed_scenes(groups)
+    _, axes = np.linalg.eigh(np.cov(texts.T))
+    means = texts.mean(0), embed_words(keywords()).mean(0), unit(photos.features[:][:, 0]).mean(0)
+    return Space(axes[:, ::-1][:, :width].astype(np.float16), *means)
+
+
+def main(coco, work):
+    backbone, sizes = patch_backbone(SIGLIP, PATCH_GRID), Architecture()
+    photos = Featured.extract(read_dataset(Request(coco)).split("train"), backbone)
+    groups, not_photos = corpus(coco)
+    space = fit_space(groups, photos, sizes.gist_width)
+    vocabulary = Subwords.from_captions((text for group in groups for text in group), 4, most=8000)
+    tokens = [[vocabulary.encode(text) for text in group] for group in groups]
+    index = build_index(groups, tokens, vocabulary, keywords(), space, not_photos)
+    config = TransformerConfig(
+        architecture=sizes,
+        backbone=SIGLIP,
+        preprocessing=backbone.preprocessing,
+        search=SEARCH,
+        grounding=GROUNDING,
+    )
+    torch.manual_seed(0)
+    model = Transformer(
+        config, Network(sizes, len(vocabulary)), vocabulary, space, index, keywords()
+    )
+    train(TextTask(model, tokens), RECIPE, Run(work, True, Settings, {"preset": "text"}))
+
+    model = calibrated(replace(Transformer.load(ModelFolder(work)), config=config), photos)
+    model.network.half()
+    model.save(ModelFolder(BUILT_IN / "captioner"))
+
+
+if __name__ == "__main__":
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("capsight").setLevel(logging.INFO)
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,61 @@
+"""Preset `text`: a captioner in the style of some captions, with no photos at all."""
+
+import logging
+from collections import defaultdict
+
+from capsight.captions.datasets import Request, find_source, recognise
+from capsight.captions.transformer.indexing import build_index
+from capsight.captions.transformer.runtime import Transformer
+from capsight.captions.transformer.text_task import TextTask
+from capsight.captions.transformer.warm_start import warm_network
+from capsight.errors import CapsightError
+from capsight.files.model_folder import BUILT_IN, ModelFolder
+from capsight.files.text import read_list
+from capsight.inference.vocabulary import STOPS, Subwords
+from capsight.training.task import Recipe
+
+log = logging.getLogger(__name__)
+
+RECIPE = Recipe(epochs=6, learning_rate=1e-3, weight_decay=0.05, patience=3)
+FEWEST_SCENES, ENOUGH_SCENES = 10, 500
+
+
+def is_plain_text(request: Request) -> bool:
+    is_text = request.path.is_file() and request.path.suffix.lower() == ".txt"
+    return is_text and find_source(request) is None
+
+
+def prepare(request: Request) -> tuple[TextTask, Recipe]:
+    scenes = _scenes(request)
+    if len(scenes) < FEWEST_SCENES:
+        raise CapsightError(
+            f"{request.path} has {len(scenes)} different captions. Give at least {FEWEST_SCENES}, "
+            "one a line; some hundreds work well."
+        )
+    if len(scenes) < ENOUGH_SCENES:
+        log.warning("With %d captions, the model will know only their subjects.", len(scenes))
+    source = Transformer.load(ModelFolder(BUILT_IN / "captioner"))
+    texts = [text for scene in scenes for text in scene]
+    vocabulary = Subwords.from_captions(texts, min_count=1)
+    tokens = [[vocabulary.encode(text) for text in scene] for scene in scenes]
+    index = build_index(scenes, tokens, vocabulary, source.keywords, source.space)
+    longest = max(len(caption) for scene in tokens for caption in scene)
+    one_sentence = not any(f"{stop} " in text for text in texts for stop in STOPS)
+    search = source.options.model_copy(
+        update={"max_length": min(longest, 1000), "tidy": one_sentence}
+    )
+    config = source.config.model_copy(update={"search": search})
+    network = warm_network(source, config.architecture, vocabulary)
+    model = Transformer(config, network, vocabulary, source.space, index, source.keywords)
+    return TextTask(model, tokens), RECIPE
+
+
+def _scenes(request: Request) -> list[list[str]]:
+    """A line of a text file is a scene. In any other data set, a photo's captions are."""
+    if is_plain_text(request):
+        return [[line] for line in dict.fromkeys(read_list(request.path))]
+    captions = defaultdict(list)
+    for entry in recognise(request).entries:
+        if entry.caption.strip() and entry.split in (None, "train"):
+            captions[entry.photo].append(entry.caption)
+    return list(captions.values())

@@ -1,0 +1,50 @@
+"""Texts as SigLIP embeddings, through the cache."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import BaseModel
+from tokenizers import Tokenizer
+
+from capsight.devices import compute_dtype, default_device
+from capsight.files.hub import fetch_repository
+from capsight.files.model_folder import CONFIG
+from capsight.files.text import read_json
+from capsight.progress import progress_bar
+from capsight.vision.backbone import fingerprint
+from capsight.vision.siglip import SIGLIP, Sizes, TextTower, load_tower
+from capsight.vision.store import RowStore
+
+TOKENIZER = "tokenizer.json"
+BATCH = 16
+
+
+class _Config(BaseModel):
+    text_config: Sizes
+
+
+def embed_texts(texts: Sequence[str]) -> NDArray[np.float32]:
+    """[N, D], each of length 1. What passes SigLIP's 64 tokens is cut off."""
+    folder, device = fetch_repository(SIGLIP, [CONFIG, TOKENIZER]), default_device()
+    sizes = read_json(folder / CONFIG, _Config, "SigLIP's configuration").text_config
+    tower = load_tower(TextTower, SIGLIP, sizes, compute_dtype(device)).to(device)
+    tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    tokenizer.enable_truncation(tower.length)
+    tokenizer.enable_padding(pad_id=tokenizer.token_to_id("</s>"), length=tower.length)
+
+    store = RowStore(fingerprint(tower), (sizes.hidden_size,))
+    ids = np.array([tokenizer.encode(text.lower()).ids for text in texts], np.int32)
+    keys, known = [hashlib.sha256(row.tobytes()).digest() for row in ids], store.index()
+    missing = list({key: place for place, key in enumerate(keys) if key not in known}.items())
+    with progress_bar("Texts", len(missing), "text") as bar, torch.inference_mode():
+        for start in range(0, len(missing), BATCH):
+            batch = dict(missing[start : start + BATCH])
+            embedded = tower(torch.tensor(ids[list(batch.values())], device=device))
+            store.append(list(batch), embedded.half().cpu().numpy())
+            bar.update(len(batch))
+    known = store.index()
+    rows = store.read(np.array([known[key] for key in keys])).astype(np.float32)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

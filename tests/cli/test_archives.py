@@ -1,0 +1,114 @@
+"""The built-in captioner on a folder, as the owner of an archive uses it."""
+
+import json
+
+import matplotlib.figure
+import numpy as np
+import pytest
+import skimage.data
+from PIL import Image
+from support import capsight, sample_photo
+
+import capsight as package
+from capsight.inference.vocabulary import MINOR_WORDS, words_of
+
+NAMES = {"chelsea": "cat", "coffee": "coffee", "rocket": "rocket"}
+
+
+@pytest.fixture(scope="module")
+def captioner():
+    return package.load()
+
+
+@pytest.fixture
+def album(tmp_path):
+    (tmp_path / "album").mkdir()
+    for subject in NAMES:
+        sample_photo(subject, size=(320, 240)).save(tmp_path / "album" / f"{subject}.jpg")
+    return tmp_path / "album"
+
+
+def test_captions_are_true_sentences_whatever_the_batch(captioner, album):
+    photos = sorted(album.iterdir())
+    results = captioner.caption(photos, keywords=True)
+    for result, word in zip(results, NAMES.values(), strict=True):
+        assert word in result.caption
+        assert word in result.keywords
+        assert result.caption[0].isupper()
+        assert result.caption.endswith(".")
+    [alone] = captioner.caption(photos[1])
+    assert alone.caption == results[1].caption
+    assert alone.confidence == pytest.approx(results[1].confidence, abs=1e-3)
+
+
+def test_what_is_no_photo_gets_a_low_confidence(captioner, tmp_path):
+    figure = matplotlib.figure.Figure()
+    figure.add_subplot(title="Sales").bar(["north", "south", "east"], [3, 1, 2])
+    figure.savefig(tmp_path / "chart.png")
+    noise = np.random.default_rng(0).integers(256, size=(99, 99, 3), dtype=np.uint8)
+    others = [Image.new("RGB", (99, 99), colour) for colour in ("white", "black")]
+    others += [tmp_path / "chart.png", Image.fromarray(noise), Image.fromarray(skimage.data.page())]
+    cat, *rest = captioner.caption([sample_photo(size=(320, 240)), *others])
+    assert max(result.confidence for result in rest) < min(0.1, cat.confidence / 2)
+
+
+@pytest.mark.parametrize("most", [3, 6])
+def test_a_length_limit_leaves_no_broken_ending(captioner, album, most):
+    for result in captioner.caption(sorted(album.iterdir()), max_words=most):
+        assert len(result.caption.split()) <= most
+        assert words_of(result.caption)[-1] not in MINOR_WORDS
+
+
+def test_several_captions_a_prefix_and_own_keywords(captioner, album):
+    own = ["tractor", "feline", "umbrella"]
+    [result] = captioner.caption(
+        album / "chelsea.jpg", count=3, prefix="Zoë's photo of", keywords=own
+    )
+    captions = {result.caption, *result.alternatives}
+    assert len(captions) == 3
+    assert all(caption.startswith("Zoë's photo of ") for caption in captions)
+    assert result.keywords == ["feline"]
+
+
+def test_doubtful_captions_stay_in_the_output_and_reach_no_photo(album):
+    Image.new("RGB", (99, 99), "white").save(blank := album / "blank.png")
+    original = blank.read_bytes()
+    flags = ["--sidecar", "--xmp", "--min-confidence", 0.05, "--format", "jsonl"]
+    doubtful, cat, *_ = capsight("caption", album, *flags).ok().rows()
+    assert doubtful["review"] is True
+    assert not (album / "blank.txt").exists()
+    assert blank.read_bytes() == original
+    assert (album / "chelsea.txt").read_text() == cat["caption"] + "\n"
+    assert cat["caption"].encode() in (album / "chelsea.jpg").read_bytes()
+
+
+def test_a_second_run_does_only_what_is_lacking(album, tmp_path):
+    (album / "coffee.txt").write_text("Mine")
+    sample_photo("astronaut").save(album / "chelsea.png")
+    first = capsight("caption", album, "--sidecar", "--format", "jsonl").ok()
+    assert [row["path"] for row in first.rows()] == [f"{album}/chelsea.jpg", f"{album}/rocket.jpg"]
+    assert "share chelsea.txt" in first.err
+    assert (album / "coffee.txt").read_text() == "Mine"
+
+    (output := tmp_path / "out.jsonl").write_text(first.out.replace("cat", "lynx"))
+    capsight("caption", album, "--output", output).ok()
+    rows = [json.loads(line) for line in output.read_text().splitlines()]
+    assert len(rows) == 4
+    assert "lynx" in rows[0]["caption"]
+
+
+def test_shards_of_standard_input_join_to_the_whole(album):
+    paths = b"\0".join(bytes(photo) for photo in album.iterdir())
+    parts = [capsight("caption", "-", "--shard", f"{n}/2", stdin=paths).ok().out for n in (1, 2)]
+    assert sorted("".join(parts).splitlines()) == capsight("caption", album).out.splitlines()
+
+
+def test_training_from_captions_alone_takes_on_their_style(album, tmp_path):
+    things = ["cat", "rocket", "coffee", "dog", "car", "tree", "horse", "boat"]
+    lines = [f"Behold! One {how} {thing}" for thing in things for how in ("fine", "nice", "real")]
+    (tmp_path / "style.txt").write_text("\n".join(lines))
+    capsight("train", tmp_path / "style.txt", "--out", tmp_path / "model", "--epochs", 30).ok()
+    results = package.load(tmp_path / "model").caption(sorted(album.iterdir()))
+    assert [result.caption.split()[::3] for result in results] == [
+        ["Behold!", word] for word in NAMES.values()
+    ]
