@@ -1,6 +1,9 @@
 """Times rivals in turn, so that a machine's changing speed touches them alike."""
 
+import os
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +14,19 @@ def seconds(job):
     start = time.perf_counter()
     job()
     return time.perf_counter() - start
+
+
+def start(*arguments):
+    command = [sys.executable, "-m", "capsight", *map(str, arguments)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def measured(*arguments):
+    """The seconds and peak megabytes of one command."""
+    began = time.perf_counter()
+    _, status, usage = os.wait4(start(*arguments).pid, 0)
+    assert status == 0, arguments
+    return time.perf_counter() - began, usage.ru_maxrss / 1000
 
 
 def interleaved(jobs, rounds=5):

@@ -24,9 +24,8 @@ class CapsuleLoss(nn.Module):
     def __init__(self, network: nn.Module, classes: int) -> None:
         super().__init__()
         self.network = network
-        # All absent classes together weigh no more than MNIST's nine. At 0.5 each, a hundred of
-        # them shrink every capsule to nothing.
-        self.absent_weight = 0.5 * min(1, 9 / (classes - 1))
+        # The paper's 0.5 suits nine absent classes. Hundreds of them would outweigh the present one.
+        self.absent_weight = 0.5 * min(1, 9 / (classes - 1)) ** 0.5
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:
         capsules = self.network(inputs)

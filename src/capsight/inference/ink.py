@@ -64,10 +64,11 @@ def _ink_of(grey: NDArray[np.float32]) -> NDArray[np.float32]:
     from scipy import ndimage
 
     reach = max(3, max(grey.shape) // 3)
-    # Ink is what is narrow: a closing wipes out dark strokes, and an opening light ones.
-    dark = ndimage.grey_closing(grey, reach) - grey
-    light = grey - ndimage.grey_opening(grey, reach)
-    ink = ndimage.gaussian_filter(dark if dark.mean() < light.mean() else light, 0.7)
+    # Ink is the rarer shade, so it lies further from its surroundings than the paper does.
+    if ((grey - ndimage.uniform_filter(grey, 2 * reach)) ** 3).sum() > 0:
+        grey = 1 - grey
+    # A closing wipes out the strokes, and leaves the paper with its shadows.
+    ink = ndimage.gaussian_filter(ndimage.grey_closing(grey, reach) - grey, 0.7)
     if ink.max() < LEAST_CONTRAST:
         raise PhotoError("blank: no ink stands out from the background")
     strong = np.percentile(ink[ink > ink.max() / 2], 60)
