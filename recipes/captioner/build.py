@@ -17,10 +17,10 @@ from scenes import HERE, keywords, scenes
 
 from capsight.captions.datasets import Request, read_dataset, recognise
 from capsight.captions.featured import Featured
-from capsight.captions.transformer.indexing import build_index, embed_scenes, embed_words
+from capsight.captions.text.indexing import build_knowledge, embed_scenes, hint_table
+from capsight.captions.text.runtime import TextConfig, TextModel
+from capsight.captions.text.task import TextTask
 from capsight.captions.transformer.network import Architecture, Network
-from capsight.captions.transformer.runtime import PATCH_GRID, Transformer, TransformerConfig
-from capsight.captions.transformer.text_task import TextTask
 from capsight.files.model_folder import BUILT_IN, ModelFolder
 from capsight.inference.grounding import GroundingSettings, Space, unit
 from capsight.inference.rules import SearchOptions
@@ -30,10 +30,11 @@ from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe
 from capsight.vision.patches import patch_backbone
 from capsight.vision.siglip import SIGLIP
+from capsight.vision.texts import embed_words
 
 RECIPE = Recipe(epochs=4, learning_rate=2.5e-3, weight_decay=0.05)
 # Chosen on validation photos.
-SEARCH = SearchOptions(beams=16, length_penalty=0.5, max_length=24, tidy=True)
+SEARCH = SearchOptions(beams=12, length_penalty=1, max_length=24, tidy=True)
 GROUNDING = GroundingSettings()
 
 
@@ -62,14 +63,16 @@ def fit_space(groups, photos, width):
 
 
 def main(coco, work):
-    backbone, sizes = patch_backbone(SIGLIP, PATCH_GRID), Architecture()
+    backbone, sizes = patch_backbone(SIGLIP, 0), Architecture()
     photos = Featured.extract(read_dataset(Request(coco)).split("train"), backbone)
     groups, not_photos = corpus(coco)
     space = fit_space(groups, photos, sizes.gist_width)
     vocabulary = Subwords.from_captions((text for group in groups for text in group), 4, most=8000)
     tokens = [[vocabulary.encode(text) for text in group] for group in groups]
-    index = build_index(groups, tokens, vocabulary, keywords(), space, not_photos)
-    config = TransformerConfig(
+    knowledge = build_knowledge(groups, tokens, vocabulary, keywords(), space, not_photos)
+    hints = hint_table(tokens, vocabulary, knowledge)
+    sizes = Architecture(hinted_words=len(hints["hint_words"]) - 1)
+    config = TextConfig(
         architecture=sizes,
         backbone=SIGLIP,
         preprocessing=backbone.preprocessing,
@@ -77,12 +80,11 @@ def main(coco, work):
         grounding=GROUNDING,
     )
     torch.manual_seed(0)
-    model = Transformer(
-        config, Network(sizes, len(vocabulary)), vocabulary, space, index, keywords()
-    )
+    model = TextModel(config, Network(sizes, len(vocabulary)), vocabulary, knowledge)
+    model.network.load_state_dict(hints, strict=False)
     train(TextTask(model, tokens), RECIPE, Run(work, True, Settings, {"preset": "text"}))
 
-    model = calibrated(replace(Transformer.load(ModelFolder(work)), config=config), photos)
+    model = calibrated(replace(TextModel.load(ModelFolder(work)), config=config), photos)
     model.network.half()
     model.save(ModelFolder(BUILT_IN / "captioner"))
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from capsight.inference.grounding import log_odds
 from capsight.metrics.objects import named
 from capsight.metrics.scores import Scorer
 
@@ -23,24 +22,23 @@ def logistic_weights(columns, outcomes):
 
 
 def with_presence(model, photos):
-    sight = model.see(photos.features[:])
+    sight, things = model.writer().see(photos.features[:]), model.knowledge.things
     present = np.zeros(sight.votes.shape, bool)
     for row, captions in zip(present, photos.captions, strict=True):
-        row[model.index.thing_of[model.vocabulary.encode(" ".join(captions).lower())]] = True
-    plausible = sight.votes > 0.02  # The rest are never written.
-    plausible[:, 0] = False
-    columns = np.column_stack([log_odds(sight.votes)[plausible], sight.likeness[plausible]])
+        row[things.named_by(model.vocabulary.encode(" ".join(captions).lower()))] = True
+    plausible = (sight.votes > -2) & things.objects  # The rest are hardly ever written.
+    columns = np.column_stack([sight.votes[plausible], sight.probed[plausible]])
     return with_settings(model, presence=logistic_weights(columns, present[plausible]))
 
 
 def calibrated(model, photos):
     """The confidence becomes the chance of a good CIDEr with no object that the references lack."""
     model = with_presence(model, photos)
-    judge, found = model.candidates(photos.features[:], model.options)
-    captions = [model.vocabulary.sentence(ranked[0].tokens) for ranked in found]
+    judge, found = model.writer().candidates(photos.features[:], model.config.search)
+    captions = [model.vocabulary.sentence(ranked[0].hypothesis.tokens) for ranked in found]
     true = [
         named(c) <= named(" . ".join(r)) for c, r in zip(captions, photos.captions, strict=True)
     ]
     good = (Scorer(photos.captions)(captions).photo_ciders() >= GOOD_CIDER) & true
-    signs = [judge.signs(photo, ranked) for photo, ranked in enumerate(found)]
+    signs = [judge.signs(photo, ranked[0]) for photo, ranked in enumerate(found)]
     return with_settings(model, confidence=logistic_weights(signs, good))

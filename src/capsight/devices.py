@@ -23,8 +23,10 @@ def default_device() -> torch.device:
     return torch.device(_chosen("CAPSIGHT_DEVICE", present, default=present[0]))
 
 
-def compute_dtype(device: torch.device) -> torch.dtype:
+def compute_dtype(device: torch.device, exact: bool = False) -> torch.dtype:
     """bfloat16 where it is native. Where it is emulated, it is slower than float32."""
+    if exact:
+        return torch.float32
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsight.capsules.inputs import Inputs
-from capsight.capsules.model import CapsuleModel
+from capsight.inference.classifier import BATCH, CapsuleRuntime
 
 
 @dataclass(frozen=True)
@@ -16,8 +16,11 @@ class Evaluation:
     decisions: NDArray[np.bool_]  # [N, J]
 
     @classmethod
-    def of(cls, model: CapsuleModel, inputs: Inputs) -> "Evaluation":
-        return cls(inputs.targets, model.config.decide(model.split_lengths(inputs)))
+    def of(cls, model: CapsuleRuntime, inputs: Inputs) -> "Evaluation":
+        starts = range(0, len(inputs.targets), BATCH)
+        batches = (model.capsules(inputs.values[start : start + BATCH]) for start in starts)
+        lengths = np.concatenate([np.linalg.norm(capsules, axis=2) for capsules in batches])
+        return cls(inputs.targets, model.config.decide(lengths))
 
     @property
     def error(self) -> float:

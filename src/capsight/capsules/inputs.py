@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from capsight.capsules.datasets import Examples
 from capsight.errors import CapsightError, PhotoError
 from capsight.files.images import open_photo
-from capsight.inference.classifier import ClassifierConfig
+from capsight.inference.captioner import Encoder
+from capsight.inference.classifier import ClassifierSettings
 from capsight.inference.ink import is_centred_ink
-from capsight.inference.preprocessing import Pixels, read_batches
+from capsight.inference.preprocessing import Pixels
+from capsight.inference.streaming import read_batches
 from capsight.progress import progress_bar
-from capsight.vision.backbone import Backbone
 from capsight.vision.cache import Features, cached_features
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Inputs:
     targets: NDArray[np.bool_]  # [N, classes]
 
     @classmethod
-    def read(cls, split: Examples, config: ClassifierConfig, backbone: Backbone | None) -> "Inputs":
+    def read(cls, split: Examples, config: ClassifierSettings, backbone: Encoder | None) -> "Inputs":
         """Unreadable images are named and left out."""
         targets = split.targets(config.labels)
         if backbone:
@@ -73,7 +74,7 @@ class Inputs:
         return digest.hexdigest()
 
 
-def _read_pixels(split: Examples, config: ClassifierConfig) -> tuple[Pixels, list[int]]:
+def _read_pixels(split: Examples, config: ClassifierSettings) -> tuple[Pixels, list[int]]:
     size = config.preprocessing.size
     shape = (len(split), size, size, config.channels)
     if isinstance(split.images, np.ndarray):

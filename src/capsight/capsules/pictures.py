@@ -1,29 +1,26 @@
 """Reconstructions, the paper's grid of capsule dimensions, and the confusion matrix."""
 
 import numpy as np
-import torch
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from torch import Tensor
 
-from capsight.capsules.model import CapsuleModel
-from capsight.capsules.network import CLASS_CAPSULE_DIM, keep_only
+from capsight.capsules.network import CLASS_CAPSULE_DIM
 from capsight.errors import CapsightError
+from capsight.inference.classifier import CapsuleRuntime
 from capsight.inference.preprocessing import Pixels
-from capsight.nn.functional import lengths
 
 COLUMNS = 8
-STEPS = torch.linspace(-0.25, 0.25, 11)  # The paper's.
+STEPS = np.linspace(-0.25, 0.25, 11)  # The paper's.
 MOST_NAMED_CLASSES = 40
 
 
-def reconstructions(model: CapsuleModel, pixels: Pixels) -> Figure:
+def reconstructions(model: CapsuleRuntime, pixels: Pixels) -> Figure:
     """Each image beside what the decoder draws from the capsules that it lit."""
     capsules = _capsules(model, pixels)
-    length = lengths(capsules).cpu().numpy()
+    length = np.linalg.norm(capsules, axis=2)
     present = model.config.decide(length)
-    drawn = _draw(model, keep_only(capsules, torch.tensor(present, device=capsules.device)))
+    drawn = model.draw(capsules * present[..., None])
     columns, rows = min(COLUMNS, len(pixels)), -(-len(pixels) // COLUMNS)
     figure = Figure(figsize=(1.8 * columns, 1.25 * rows), layout="constrained")
     for place, pair in enumerate(zip(pixels / 255, drawn, strict=True)):
@@ -38,14 +35,14 @@ def reconstructions(model: CapsuleModel, pixels: Pixels) -> Figure:
     return figure
 
 
-def perturbations(model: CapsuleModel, pixels: Pixels) -> Figure:
+def perturbations(model: CapsuleRuntime, pixels: Pixels) -> Figure:
     """One image's longest capsule, with each dimension moved in turn."""
     [capsules] = _capsules(model, pixels[None])
-    longest = int(lengths(capsules).argmax())
-    moved = capsules.new_zeros(CLASS_CAPSULE_DIM, len(STEPS), *capsules.shape)
-    nudges = torch.eye(CLASS_CAPSULE_DIM)[:, None] * STEPS[:, None]  # [D, steps, D]
-    moved[:, :, longest] = capsules[longest] + nudges.to(capsules)
-    drawn = _draw(model, moved.flatten(2).flatten(0, 1))
+    longest = np.linalg.norm(capsules, axis=1).argmax()
+    moved = np.zeros((CLASS_CAPSULE_DIM, len(STEPS), *capsules.shape), np.float32)
+    nudges = np.eye(CLASS_CAPSULE_DIM)[:, None] * STEPS[:, None]  # [D, steps, D]
+    moved[:, :, longest] = capsules[longest] + nudges
+    drawn = model.draw(moved.reshape(-1, *capsules.shape))
     grid = np.vstack([np.hstack(list(row)) for row in np.split(drawn, CLASS_CAPSULE_DIM)])
     figure = Figure(figsize=(6.5, 9), layout="constrained")
     axes, size = figure.add_subplot(), len(pixels)
@@ -75,19 +72,13 @@ def confusion_matrix(counts: NDArray[np.int64], labels: list[str]) -> Figure:
     return figure
 
 
-def _capsules(model: CapsuleModel, pixels: Pixels) -> Tensor:
+def _capsules(model: CapsuleRuntime, pixels: Pixels) -> NDArray[np.float32]:
     if not model.config.reconstruction:
         raise CapsightError(
             "This model has no decoder to draw with. Train preset paper or compact, with "
             "reconstruction."
         )
     return model.capsules(pixels)
-
-
-@torch.no_grad()
-def _draw(model: CapsuleModel, masked: Tensor) -> NDArray[np.float32]:
-    """[B, J * D] to [B, H, W, channels]"""
-    return np.asarray(model.network.get_submodule("decoder")(masked).permute(0, 2, 3, 1).cpu())
 
 
 def _show(axes: Axes, image: NDArray[np.float32]) -> None:

@@ -10,11 +10,10 @@ import numpy as np
 
 from capsight.captions.datasets import Dataset, Record
 from capsight.captions.featured import Featured
-from capsight.inference.captioner import Description, Writer
+from capsight.inference.captioner import Description, Pipeline
 from capsight.inference.rules import SearchOptions
 from capsight.metrics.objects import object_scores
 from capsight.metrics.scores import Scorer, Scores
-from capsight.vision.backbone import Backbone
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +46,13 @@ class Evaluation:
 def evaluate(
     dataset: Dataset,
     split: str | None,
-    backbone: Backbone,
-    writer: Writer,
+    pipeline: Pipeline,
     options: SearchOptions,
     detected: Mapping[str, list[str]] | None,
 ) -> Evaluation:
     names = dataset.split_names()
-    photos = Featured.extract(dataset.split(split or names[-1]), backbone)
-    descriptions = photos.describe(writer, options)
+    photos = Featured.extract(dataset.split(split or names[-1]), pipeline.encoder)
+    descriptions = photos.describe(pipeline.writer, options)
     scorer = Scorer(photos.captions)
     constant = _constant_caption(dataset.split(names[0]))
     captions = [description.caption for description in descriptions]

@@ -5,10 +5,10 @@ import json
 from dataclasses import dataclass
 
 from capsight.captions.datasets import Record
-from capsight.inference.captioner import Description, Writer
+from capsight.inference.captioner import Description, Encoder, Writer
 from capsight.inference.rules import SearchOptions
+from capsight.metrics.scores import Scorer
 from capsight.progress import progress_bar
-from capsight.vision.backbone import Backbone
 from capsight.vision.cache import Features, cached_features
 
 DECODED_AT_ONCE = 64
@@ -20,7 +20,7 @@ class Featured:
     features: Features  # A row for each record.
 
     @classmethod
-    def extract(cls, records: list[Record], backbone: Backbone) -> "Featured":
+    def extract(cls, records: list[Record], backbone: Encoder) -> "Featured":
         features = cached_features(backbone, [record.path for record in records])
         return cls([records[place] for place in features.readable], features)
 
@@ -42,3 +42,9 @@ class Featured:
                 descriptions += writer.describe(features, options)
                 bar.update(len(features))
         return descriptions
+
+    def greedy_scores(self, writer: Writer, scorer: Scorer) -> dict[str, float]:
+        """A quick measure, for between epochs."""
+        described = self.describe(writer, writer.config.search.model_copy(update={"beams": 1}))
+        scores = scorer([description.caption for description in described]).totals()
+        return {name: scores[name] for name in ("cider", "bleu4")}

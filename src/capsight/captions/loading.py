@@ -1,20 +1,18 @@
-"""Opens a captioning model of any kind."""
+"""Opens a captioning model of any kind in torch."""
 
-import os
-
-from capsight.captions.classic import runtime as classic
-from capsight.captions.transformer import runtime as transformer
+from capsight.captions.best.runtime import BestModel
+from capsight.captions.classic.runtime import Classic
+from capsight.captions.text.runtime import TextModel
 from capsight.errors import CapsightError
 from capsight.files.model_folder import ModelFolder
-from capsight.inference.captioner import Writer
-from capsight.vision.backbone import Backbone
 
 
-def load_parts(model: str | os.PathLike[str] | None) -> tuple[Backbone, Writer]:
-    folder = ModelFolder.locate_or_built_in(model, "captioner")
+def load_model(folder: ModelFolder) -> Classic | TextModel | BestModel:
     match kind := folder.kind():
         case "classic":
-            return classic.load(folder)
-        case "transformer":
-            return transformer.load(folder)
+            return Classic.load(folder)
+        case "text":
+            return TextModel.load(folder)
+        case "best":
+            return BestModel.load(folder)
     raise CapsightError(f"{folder.path} holds a model of kind {kind!r}, which cannot caption.")

@@ -6,29 +6,49 @@ from typing import Literal
 
 import torch
 
+from capsight.captions.best import recipe as best
+from capsight.captions.best.bridges import BridgeName
+from capsight.captions.best.task import BestTask
+from capsight.captions.calibration import calibrate
 from capsight.captions.classic import recipe as classic
 from capsight.captions.datasets import Request, read_dataset
-from capsight.captions.transformer import text_recipe
+from capsight.captions.text import recipe as text
+from capsight.devices import start_processes
 from capsight.errors import CapsightError
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings
 
 
 class CaptionSettings(Settings):
-    preset: Literal["classic", "text"] = "classic"
+    preset: Literal["best", "classic", "text"] = "best"
     backbone: str | None = None
+    bridge: BridgeName | None = None
+    start_from: str | None = None
+    self_critical: bool = True
 
 
 def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[str, object]) -> None:
-    if flags.get("preset") is None and text_recipe.is_plain_text(request):
+    if flags.get("preset") is None and text.is_plain_text(request):
         flags = {**flags, "preset": "text"}
     run = Run(out, resume, CaptionSettings, flags)
-    torch.manual_seed(run.settings.seed)
-    if run.settings.preset == "text":
-        if run.settings.backbone:
+    chosen = run.settings
+    if chosen.preset != "best" and (chosen.bridge or chosen.start_from):
+        raise CapsightError("--bridge and --start-from go with --preset best.")
+    torch.manual_seed(chosen.seed)
+    if chosen.preset == "text":
+        if chosen.backbone:
             raise CapsightError("Preset text works with SigLIP alone. Leave out --backbone.")
-        train(*text_recipe.prepare(request), run)
+        train(*text.prepare(request), run)
         return
     dataset = read_dataset(request)
     request.skipped.warn()
-    train(*classic.prepare(dataset, run.settings.backbone), run)
+    task: BestTask | classic.ClassicTask
+    if chosen.preset == "classic":
+        task, recipe = classic.prepare(dataset, chosen.backbone)
+    else:
+        task, recipe = best.prepare(
+            dataset, chosen.backbone, chosen.bridge, chosen.start_from, chosen.self_critical
+        )
+    train(task, recipe, run)
+    if start_processes().is_main_process:
+        calibrate(run.model_folder, task.validation)

@@ -8,7 +8,17 @@ import sys
 import typer
 from tqdm.contrib.logging import logging_redirect_tqdm
 
-from capsight.cli import apply, capsules, caption, data, evaluate, import_checkpoints, score, train
+from capsight.cli import (
+    apply,
+    capsules,
+    caption,
+    data,
+    evaluate,
+    export,
+    import_checkpoints,
+    score,
+    train,
+)
 from capsight.errors import CapsightError
 
 app = typer.Typer(
@@ -22,6 +32,7 @@ app.command()(data.data)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(score.score)
+app.command()(export.export)
 app.command("import")(import_checkpoints.import_checkpoints)
 app.add_typer(capsules.app, name="capsules")
 

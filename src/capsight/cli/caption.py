@@ -18,6 +18,7 @@ def caption(
     form: Annotated[Format | None, Option("--format", help="Default: text.")] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
+    speed: options.Speed = "normal",
     shard: options.Shard = None,
     min_confidence: Annotated[
         float | None, Option(min=0, max=1, help="Below this, mark `review` and write to no photo.")
@@ -56,22 +57,20 @@ def caption(
     ]
     destinations.report()
 
-    from capsight.captions.loading import load_parts
-    from capsight.inference.captioner import caption_stream, search_options
+    from capsight.loading import load_pipeline
 
-    backbone, writer = load_parts(model)
-    search = search_options(
-        writer,
+    pipeline = load_pipeline(model, speed)
+    search = pipeline.options(
         count=count,
         max_words=max_words,
         prefix=prefix,
         beams=beams,
         length_penalty=length_penalty,
     )
-    tagger = writer.tagger(words) if keywords else None
+    tagger = pipeline.writer.tagger(words) if keywords else None
 
     def rows() -> Iterator[Row]:
-        for row in map(as_row, caption_stream(photos, backbone, writer, search, tagger)):
+        for row in map(as_row, pipeline.stream(photos, search, tagger)):
             if "error" in row:
                 yield row
             elif row["confidence"] < (min_confidence or 0):

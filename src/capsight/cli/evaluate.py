@@ -20,6 +20,7 @@ def evaluate(
         Path | None, Option(help="JSON of the objects detected in each photo.")
     ] = None,
     overwrite: options.Overwrite = False,
+    speed: options.Speed = "normal",
     beams: options.Beams = None,
     length_penalty: options.LengthPenalty = None,
     photo_column: options.Column = None,
@@ -30,10 +31,9 @@ def evaluate(
     """Score a captioner on a data set."""
     from capsight.captions import evaluation
     from capsight.captions.datasets import Request, read_dataset
-    from capsight.captions.loading import load_parts
     from capsight.captions.report import write_report
     from capsight.files.text import read_json
-    from capsight.inference.captioner import search_options
+    from capsight.loading import load_pipeline
 
     refuse_existing(html, overwrite)
     dataset = read_dataset(
@@ -47,9 +47,9 @@ def evaluate(
         if objects
         else None
     )
-    backbone, writer = load_parts(model)
-    search = search_options(writer, beams=beams, length_penalty=length_penalty)
-    result = evaluation.evaluate(dataset, split, backbone, writer, search, detected)
+    pipeline = load_pipeline(model, speed)
+    search = pipeline.options(beams=beams, length_penalty=length_penalty)
+    result = evaluation.evaluate(dataset, split, pipeline, search, detected)
     summary = result.summary()
     if as_json:
         print(json.dumps(summary))

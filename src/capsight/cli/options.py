@@ -1,7 +1,7 @@
 """Arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -20,6 +20,10 @@ def columns(*chosen: str | None) -> dict[str, str]:
 
 
 Model = Annotated[str | None, Option(help="A model folder, or a Hugging Face repository of one.")]
+Speed = Annotated[
+    Literal["exact", "normal", "fast"], Option(help="exact is float32; fast costs some quality.")
+]
+Int8 = Annotated[bool, Option("--int8", help="A quarter of the size, and faster transformers.")]
 Split = Annotated[str | None, Option(help="train, val or test. Default: test if any, else val.")]
 Shard = Annotated[str | None, Option(help="Do one part of the photos, such as 2/4.")]
 Json = Annotated[bool, Option("--json", help="Print JSON for programs.")]

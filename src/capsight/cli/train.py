@@ -9,11 +9,16 @@ def train(
     data: options.Data,
     out: options.Out,
     images: options.Images = None,
-    preset: Annotated[str | None, Option(help="classic, or text for captions alone.")] = None,
+    preset: Annotated[str | None, Option(help="best (default), classic, or text for captions alone.")] = None,
     backbone: options.Backbone = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
     resume: options.Resume = False,
+    start_from: Annotated[str | None, Option(help="A best or text model to go on from.")] = None,
+    bridge: Annotated[str | None, Option(help="pool, queries, capsules or patches.")] = None,
+    self_critical: Annotated[
+        bool | None, Option(help="End by training on CIDEr. Default: where the captions suit it.")
+    ] = None,
     photo_column: options.Column = None,
     caption_column: options.Column = None,
     split_column: options.Column = None,
@@ -24,6 +29,7 @@ def train(
     from capsight.captions.presets import train_captioner
 
     flags = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
+    flags |= {"start_from": start_from, "bridge": bridge, "self_critical": self_critical}
     train_captioner(
         Request(
             data, images, options.columns(photo_column, caption_column, split_column, group_column)

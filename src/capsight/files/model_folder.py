@@ -59,7 +59,7 @@ class ModelFolder:
         # A mistyped `runs/clasic` is no repository, and its name should not go to the hub.
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", str(model)) or path.parent.exists():
             raise CapsightError(f"{model}: no such model folder. Give the --out of a training run.")
-        companions = cls(fetch_repository(str(model), [CONFIG, WEIGHTS]))._digests()
+        companions = cls(fetch_repository(str(model), [CONFIG, WEIGHTS])).digests()
         return cls(fetch_repository(str(model), [CONFIG, *companions]))
 
     @classmethod
@@ -67,7 +67,7 @@ class ModelFolder:
         return cls(BUILT_IN / name) if model is None else cls.locate(model)
 
     def kind(self) -> str:
-        header = read_json(self._existing(CONFIG), _Header, "a Capsight model's configuration")
+        header = read_json(self.existing(CONFIG), _Header, "a Capsight model's configuration")
         if header.format_version > FORMAT_VERSION:
             raise CapsightError(
                 f"{self.path} has format version {header.format_version}, and this Capsight reads "
@@ -84,13 +84,19 @@ class ModelFolder:
 
     def companion(self, name: str) -> str:
         """The text of a file, such as the vocabulary, that was saved with these very weights."""
-        text = self._existing(name).read_text(encoding="utf-8", errors="replace")
-        if _digest(text) != self._digests().get(name):
-            raise CapsightError(
-                f"{self.path / name} does not belong to {WEIGHTS}: it was changed, or comes from "
-                "another model. Restore the one that was saved with the weights."
-            )
+        text = self.existing(name).read_text(encoding="utf-8", errors="replace")
+        self._require_digest(name, _digest(text))
         return text
+
+    def verified(self, name: str) -> Path:
+        """Likewise a binary file, such as a graph."""
+        with self.existing(name).open("rb") as file:
+            self._require_digest(name, hashlib.file_digest(file, "sha256").hexdigest())
+        return self.path / name
+
+    def digests(self) -> dict[str, str]:
+        with self._open_weights() as file:
+            return file.metadata() or {}
 
     def require_vacant(self, *other_files: str) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -101,24 +107,30 @@ class ModelFolder:
                     f"{self.path} already holds a model ({name}). Choose another --out, or move it."
                 )
 
+    def require_vacant_for_graphs(self) -> None:
+        self.require_vacant(*(file.name for file in self.path.glob("*.onnx")))
+
     def save(
         self,
         config: ModelConfig,
         weights: Mapping[str, NDArray[Any]],
-        companions: Mapping[str, str] | None = None,
+        companions: Mapping[str, str | bytes] | None = None,
     ) -> None:
         """The configuration goes last, so a folder that has one is whole."""
         digests = {}
-        for name, text in (companions or {}).items():
-            write_atomically(self.path / name, text)
-            digests[name] = _digest(text)
+        for name, content in (companions or {}).items():
+            write_atomically(self.path / name, content)
+            digests[name] = _digest(content)
         in_order = {key: np.asarray(value, order="C") for key, value in weights.items()}
         # `save_file` would make the file readable by its owner alone.
         serialised = safetensors.numpy.save(in_order, digests or None)
         write_atomically(self.path / WEIGHTS, serialised)
+        self.save_config(config)
+
+    def save_config(self, config: ModelConfig) -> None:
         write_atomically(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
 
-    def _existing(self, name: str) -> Path:
+    def existing(self, name: str) -> Path:
         if not (self.path / name).is_file():
             raise CapsightError(
                 f"{self.path} is not a whole model folder: {name} is missing. "
@@ -128,15 +140,18 @@ class ModelFolder:
 
     def _open_weights(self) -> Any:
         try:
-            return safe_open(self._existing(WEIGHTS), framework="numpy")
+            return safe_open(self.existing(WEIGHTS), framework="numpy")
         except SafetensorError as error:
             message = f"{self.path / WEIGHTS} is damaged ({error}). Copy it again."
             raise CapsightError(message) from error
 
-    def _digests(self) -> dict[str, str]:
-        with self._open_weights() as file:
-            return file.metadata() or {}
+    def _require_digest(self, name: str, digest: str) -> None:
+        if digest != self.digests().get(name):
+            raise CapsightError(
+                f"{self.path / name} does not belong to {WEIGHTS}: it was changed, or comes from "
+                "another model. Restore the one that was saved with the weights."
+            )
 
 
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _digest(content: str | bytes) -> str:
+    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()

@@ -10,15 +10,22 @@ from pydantic import ValidationError
 
 from capsight.errors import CapsightError, PhotoError
 from capsight.files.images import Photo, as_photos
+from capsight.files.model_folder import ModelConfig
 from capsight.files.text import first_problem
-from capsight.inference.preprocessing import Pixels, Preprocessing, apply_in_batches
+from capsight.inference.preprocessing import Pixels, Preprocessing
 from capsight.inference.rules import SearchOptions
-from capsight.inference.search import Hypothesis, different
+from capsight.inference.search import Decoding, Hypothesis, different
+from capsight.inference.streaming import apply_in_batches, apply_in_threads
 from capsight.inference.vocabulary import Vocabulary
 
 BATCH = 16
 BEAMS_FOR_A_CAPTION = 4
 Tagger: TypeAlias = Callable[[NDArray[np.float16]], list[list[str]]]
+
+
+class CaptionerConfig(ModelConfig):
+    preprocessing: Preprocessing
+    search: SearchOptions
 
 
 @dataclass(frozen=True)
@@ -58,11 +65,20 @@ class Encoder(Protocol):
     def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
         """[B, H, W, 3] to [B, ...] features."""
 
+    @property
+    def fingerprint(self) -> str:
+        """Changes with anything that changes the features."""
+
 
 class Writer(Protocol):
     @property
-    def options(self) -> SearchOptions:
-        """The model's own defaults."""
+    def config(self) -> CaptionerConfig: ...
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    def decoding(self, features: NDArray[np.float16]) -> Decoding:
+        """The decoder's own probabilities, for a row a photo."""
 
     def describe(self, features: NDArray[np.float16], options: SearchOptions) -> list[Description]:
         """One description for each photo's features."""
@@ -71,22 +87,46 @@ class Writer(Protocol):
         """Finds keywords among `words`, or else among the model's own."""
 
 
-def search_options(writer: Writer, **changes: object) -> SearchOptions:
-    """The writer's defaults, with the changes that are not None."""
-    given = {name: value for name, value in changes.items() if value is not None}
-    try:
-        options = SearchOptions.model_validate(writer.options.model_dump() | given)
-    except ValidationError as error:
-        raise CapsightError(first_problem(error)) from error
-    if options.max_words and options.max_words <= len(options.prefix.split()):
-        raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
-    least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
-    return options.model_copy(update={"beams": max(options.beams, least)})
+@dataclass(frozen=True)
+class Pipeline:
+    encoder: Encoder
+    writer: Writer
+    # With threads, each takes a whole photo at a time. Without, photos go through in batches.
+    threads: int | None = None
+
+    def options(self, **changes: object) -> SearchOptions:
+        """The model's defaults, with the changes that are not None."""
+        given = {name: value for name, value in changes.items() if value is not None}
+        try:
+            options = SearchOptions.model_validate(self.writer.config.search.model_dump() | given)
+        except ValidationError as error:
+            raise CapsightError(first_problem(error)) from error
+        if options.max_words and options.max_words <= len(options.prefix.split()):
+            raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
+        least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
+        return options.model_copy(update={"beams": max(options.beams, least)})
+
+    def stream(
+        self, photos: Iterable[Photo], options: SearchOptions, tagger: Tagger | None = None
+    ) -> Iterator[CaptionResult]:
+        def describe(pixels: Pixels) -> Iterable[tuple[Description, list[str] | None]]:
+            features = self.encoder(pixels)
+            words: Sequence[list[str] | None] = tagger(features) if tagger else [None] * len(pixels)
+            return zip(self.writer.describe(features, options), words, strict=True)
+
+        apply = apply_in_threads if self.threads else apply_in_batches
+        read = self.encoder.preprocessing.pixels
+        for path, found in apply(photos, read, describe, self.threads or BATCH):
+            if isinstance(found, PhotoError):
+                yield CaptionResult(path, error=str(found))
+            else:
+                text, words = found
+                yield CaptionResult(path, text.caption, text.confidence, text.alternatives, words)
 
 
 class Captioner:
-    def __init__(self, encoder: Encoder, writer: Writer) -> None:
-        self._encoder, self._writer = encoder, writer
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
 
     def caption(
         self,
@@ -103,8 +143,7 @@ class Captioner:
 
         `keywords` is True for the model's own list, or a list of yours to choose from.
         """
-        options = search_options(
-            self._writer,
+        options = self._pipeline.options(
             count=count,
             max_words=max_words,
             prefix=prefix,
@@ -112,25 +151,5 @@ class Captioner:
             length_penalty=length_penalty,
         )
         words = None if isinstance(keywords, bool) else list(keywords)
-        tagger = self._writer.tagger(words) if keywords else None
-        return list(caption_stream(as_photos(photos), self._encoder, self._writer, options, tagger))
-
-
-def caption_stream(
-    photos: Iterable[Photo],
-    encoder: Encoder,
-    writer: Writer,
-    options: SearchOptions,
-    tagger: Tagger | None,
-) -> Iterator[CaptionResult]:
-    def describe(pixels: Pixels) -> Iterable[tuple[Description, list[str] | None]]:
-        features = encoder(pixels)
-        keywords: Sequence[list[str] | None] = tagger(features) if tagger else [None] * len(pixels)
-        return zip(writer.describe(features, options), keywords, strict=True)
-
-    for path, found in apply_in_batches(photos, encoder.preprocessing.pixels, describe, BATCH):
-        if isinstance(found, PhotoError):
-            yield CaptionResult(path, error=str(found))
-        else:
-            text, keywords = found
-            yield CaptionResult(path, text.caption, text.confidence, text.alternatives, keywords)
+        tagger = self._pipeline.writer.tagger(words) if keywords else None
+        return list(self._pipeline.stream(as_photos(photos), options, tagger))

@@ -1,85 +1,94 @@
-"""Chooses among a grounded decoder's candidates, and says how far to trust the choice.
+"""Steers a grounded decoder, chooses among its candidates, and says how far to trust the choice.
 
 Shapes: B photos, V tokens, C things.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.inference.grounding import Floats, GroundingSettings, Index, Sight, log_odds, presence
+from capsight.inference.grounding import Floats, GroundingSettings, Index, Sight, Things, log_odds
 from capsight.inference.search import Decoding, Hypothesis
 from capsight.inference.vocabulary import Vocabulary
 
 TYPICAL_LENGTH = 11  # Tokens. It keeps the rewards at one scale, whatever the length penalty.
 
 
+@dataclass(frozen=True)
+class Candidate:
+    hypothesis: Hypothesis  # With the decoder's own probability.
+    consensus: float
+    oddities: float
+    presence: Floats  # The chance of each thing that it names.
+    objects: NDArray[np.bool_]  # Which of those are object classes.
+
+
 class Judge:
     """Knows what is likely to be in each photo of a batch."""
 
     def __init__(
-        self, sight: Sight, index: Index, vocabulary: Vocabulary, settings: GroundingSettings
+        self, sight: Sight, index: Index, things: Things, settings: GroundingSettings
     ) -> None:
-        self._sight, self._settings, self._thing_of = sight, settings, index.thing_of
-        self._minor = vocabulary.minor | vocabulary.stops
-        self._presence = presence(sight, settings)  # [B, C]
-        sure = np.where(index.objects, settings.sure_of_object, settings.sure_of_other)
-        self._doubt = settings.doubt_cost * np.maximum(0, log_odds(sure) - self._presence)
+        self._sight, self._index, self._things, self._settings = sight, index, things, settings
+        vote, probe, constant = settings.presence
+        odds = vote * sight.votes + probe * sight.probed + constant  # [B, C]
+        self._presence = 1 / (1 + np.exp(-odds))
+        sure = np.where(things.objects, settings.sure_of_object, settings.sure_of_other)
+        self._doubt = (settings.doubt_cost * np.maximum(0, log_odds(sure) - odds)).astype("f4")
         self._doubt[:, 0] = 0
 
     def steer(self, decoding: Decoding) -> Decoding:
         """Makes doubtful things dearer. A ban would garble the sentence."""
-        costs = self._settings.search_share * self._doubt[:, self._thing_of]
-        return _Steered(decoding, costs.astype(np.float32))
+        return _Steered(decoding, self._doubt, self._things)
 
-    def rank(self, photo: int, found: Sequence[Hypothesis], penalty: float) -> list[Hypothesis]:
-        """The candidates with the decoder's own probabilities, the best first."""
-        settings, merits, plain = self._settings, [], []
-        for candidate in found:
-            named = self._thing_of[list(candidate.tokens)]
-            steering = settings.search_share * float(self._doubt[photo, named].sum())
-            plain.append(Hypothesis(candidate.tokens, candidate.log_probability + steering))
-            things = np.unique(named[named > 0])
-            likely = 1 / (1 + np.exp(-self._presence[photo, things]))
-            merits.append(
-                plain[-1].rank(penalty) * TYPICAL_LENGTH**penalty
-                - self._doubt[photo, things].sum()
-                + settings.mention_reward * (likely**2).sum()
-            )
-        total = np.array(merits) + settings.agreement_reward * self._agreement(found)
-        return [plain[index] for index in np.argsort(-total, kind="stable")]
+    def candidates(
+        self, photo: int, found: Sequence[Hypothesis], vocabulary: Vocabulary
+    ) -> list[Candidate]:
+        run = vocabulary.scored_run(hypothesis.tokens for hypothesis in found)
+        ciders = self._index.consensus(run, self._sight.near[photo], self._sight.weights[photo])
+        candidates = []
+        for hypothesis, cider, odd in zip(found, ciders, self._index.cider.oddities(run), strict=True):
+            named = self._things.named_by(hypothesis.tokens)
+            steering = float(self._doubt[photo, named].sum())
+            plain = Hypothesis(hypothesis.tokens, hypothesis.log_probability + steering)
+            things = sorted(set(named.tolist()) - {0})
+            presence, objects = self._presence[photo, things], self._things.objects[things]
+            candidates.append(Candidate(plain, cider, odd, presence, objects))
+        return candidates
 
-    def signs(self, photo: int, ranked: Sequence[Hypothesis]) -> list[float]:
-        """What tells a good first choice from a poor one."""
-        named = self._thing_of[list(ranked[0].tokens)]
-        odds = self._presence[photo, named[named > 0]]
-        return [
-            ranked[0].rank(1),
-            float(self._sight.familiarity[photo]),
-            float(odds.min()) if len(odds) else 0.0,
-            float(self._agreement(ranked)[0]),
-        ]
+    def merit(self, candidate: Candidate, length_penalty: float) -> float:
+        settings, presence, objects = self._settings, candidate.presence, candidate.objects
+        risks = np.where(objects, settings.object_risk, settings.other_risk) * (1 - presence)
+        return (
+            candidate.hypothesis.rank(length_penalty) * TYPICAL_LENGTH**length_penalty
+            + settings.consensus_reward * candidate.consensus
+            - settings.oddity_cost * candidate.oddities
+            + float((settings.mention_reward * objects * presence**2 - risks).sum())
+        )
 
-    def confidence(self, photo: int, ranked: Sequence[Hypothesis]) -> float:
-        odds = np.dot(self._settings.confidence, [*self.signs(photo, ranked), 1])
+    def signs(self, photo: int, chosen: Candidate) -> list[float]:
+        """What tells a good choice from a poor one."""
+        return [self._sight.familiarity[photo], chosen.consensus, chosen.presence.min(initial=1)]
+
+    def confidence(self, photo: int, chosen: Candidate) -> float:
+        odds = np.dot(self._settings.confidence, [*self.signs(photo, chosen), 1])
         return float(max(0, 1 - self._sight.not_a_photo[photo]) / (1 + np.exp(-odds)))
-
-    def _agreement(self, found: Sequence[Hypothesis]) -> Floats:
-        """Each candidate's mean overlap with all, in words that matter and in pairs of words."""
-        bags = [{*pairwise(c.tokens), *(t for t in c.tokens if not self._minor[t])} for c in found]
-        overlaps = [[len(a & b) / max(1, len(a) * len(b)) ** 0.5 for b in bags] for a in bags]
-        return np.mean(overlaps, axis=1)
 
 
 class _Steered:
-    def __init__(self, decoding: Decoding, costs: NDArray[np.float32]) -> None:
-        self._decoding, self._costs = decoding, costs  # [B, V]
-        self._photo_of = np.arange(len(costs))
+    def __init__(self, decoding: Decoding, doubt: NDArray[np.float32], things: Things) -> None:
+        self._decoding, self._doubt, self._things = decoding, doubt, things
+        self._costs, self._photo_of = doubt[:, things.of_token], np.arange(len(doubt))
 
     def step(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
-        return self._decoding.step(tokens) - self._costs[self._photo_of]
+        costs = self._costs[self._photo_of]  # [rows, V]
+        rows, pairs = np.nonzero(tokens[:, None] == self._things.pairs[:, 0])
+        first, second, thing = self._things.pairs[pairs].T
+        # The first token has paid for its own thing, which the pair does not name.
+        costs[rows, second] = self._doubt[self._photo_of[rows], thing] - costs[rows, first]
+        return np.subtract(self._decoding.step(tokens), costs, out=costs)
 
     def reorder(self, rows: NDArray[np.int64]) -> None:
         self._decoding.reorder(rows)

@@ -1,8 +1,8 @@
 """Images in, labels out: what `capsight.load` returns for a capsule model."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,15 +12,16 @@ from pydantic import Field
 from capsight.errors import PhotoError
 from capsight.files.images import Photo, as_photos, open_photo
 from capsight.files.model_folder import ModelConfig
+from capsight.inference.captioner import Encoder
 from capsight.inference.ink import WORKING_SIZE, centre_ink
-from capsight.inference.preprocessing import Pixels, Preprocessing, apply_in_batches
+from capsight.inference.preprocessing import Pixels, Preprocessing
+from capsight.inference.streaming import apply_in_batches
 
 BATCH = 128
 PRESENT_ABOVE = 0.5
 
 
-class ClassifierConfig(ModelConfig):
-    kind: Literal["capsules"] = "capsules"
+class ClassifierSettings(ModelConfig):
     preset: Literal["paper", "compact", "pretrained"]
     labels: list[str] = Field(min_length=2)
     labels_per_image: int | None = Field(ge=1)  # None: any number.
@@ -46,6 +47,26 @@ class ClassifierConfig(ModelConfig):
         return (-lengths).argsort(1).argsort(1) < self.labels_per_image
 
 
+class ClassifierConfig(ClassifierSettings):
+    kind: Literal["capsules"] = "capsules"
+
+
+class CapsuleRuntime(Protocol):
+    """Shapes: B images, J classes, D components of a class capsule."""
+
+    @property
+    def config(self) -> ClassifierSettings: ...
+
+    @property
+    def backbone(self) -> Encoder | None: ...
+
+    def capsules(self, values: NDArray[Any]) -> NDArray[np.float32]:
+        """[B, J, D], from the backbone's features if there is one, and else from pixels."""
+
+    def draw(self, masked: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[B, J, D] with the absent classes zeroed, to [B, H, W, channels] from 0 to 1."""
+
+
 def in_channels(rgb: Pixels, channels: int) -> Pixels:
     return rgb if channels == 3 else np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
 
@@ -62,21 +83,20 @@ class Prediction:
 
 
 class Classifier:
-    def __init__(
-        self, config: ClassifierConfig, lengths: Callable[[Pixels], NDArray[np.float32]]
-    ) -> None:
-        self._config, self._lengths = config, lengths
+    def __init__(self, model: CapsuleRuntime) -> None:
+        self._model = model
 
     def predict(self, photos: Photo | Iterable[Photo]) -> list[Prediction]:
         """A result for each path or PIL image, in order."""
-        return list(prediction_stream(as_photos(photos), self._config, self._lengths))
+        return list(prediction_stream(as_photos(photos), self._model))
 
 
-def prediction_stream(
-    photos: Iterable[Photo],
-    config: ClassifierConfig,
-    lengths_of: Callable[[Pixels], NDArray[np.float32]],
-) -> Iterator[Prediction]:
+def prediction_stream(photos: Iterable[Photo], model: CapsuleRuntime) -> Iterator[Prediction]:
+    def lengths_of(pixels: Pixels) -> NDArray[np.float32]:
+        values = model.backbone(pixels) if model.backbone else pixels
+        return np.linalg.norm(model.capsules(values), axis=2)
+
+    config = model.config
     for path, lengths in apply_in_batches(photos, config.pixels, lengths_of, BATCH):
         if isinstance(lengths, PhotoError):
             yield Prediction(path, error=str(lengths))

@@ -1,12 +1,13 @@
 """What SigLIP sees in a photo, in the terms of a decoder that learnt from text alone.
 
 SigLIP's towers share a space, but photos and texts lie apart in it. So a photo is replaced by its
-gist: the mean of the described scenes most like it, plus a little of the photo itself. The same
-scenes, and the embeddings of single words, say how likely each thing is to be in the photo.
+gist: the mean of the described scenes most like it, plus some of the photo itself. The same
+scenes, and a linear probe learnt from all of them, say how likely each thing is to be there.
 
 Shapes: B photos, D SigLIP's width, R the reduced width, N scenes, V tokens, C things.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,28 +16,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capsight.files.model_folder import Section
+from capsight.inference.vocabulary import END
+from capsight.metrics.token_cider import Run, TokenCider
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
-NEIGHBOURS = 64
-HINT_FLOOR, HINT_SCALE = 0.1, 10
-WORD_PROMPT = "a photo of {}"
+NEIGHBOURS = 48
 
 
 class GroundingSettings(Section):
-    temperature: float = 0.04
-    photo_share: float = 0.3
-    gist_scale: float = 1.0
-    # Weights of the scenes' vote, of the word's likeness to the photo, and a constant.
+    gist_temperature: float = 0.02
+    vote_temperature: float = 0.045
+    photo_share: float = 0.6
+    # Weights of the scenes' vote and of the probe, both as log odds, and a constant.
     presence: tuple[float, float, float] = (1, 0, 0)
-    # Naming a thing less likely than this costs `doubt_cost` for each unit of log odds below.
-    sure_of_object: float = 0.8
+    # In the search, naming a thing less likely than this costs for each unit of log odds below.
+    sure_of_object: float = 0.9
     sure_of_other: float = 0.3
     doubt_cost: float = 1.0
-    search_share: float = 0.5  # Of that cost, which is paid during the search already.
-    mention_reward: float = 0.0  # For each likely thing that a caption names.
-    agreement_reward: float = 0.0  # For being like the other candidates.
-    # Weights of `Writer.signs`, and a constant.
-    confidence: tuple[float, ...] = (0, 0, 0, 0, 0)
+    # Among the finished candidates, beside their log probability:
+    consensus_reward: float = 20  # times the CIDEr that the near scenes' captions would give;
+    object_risk: float = 100  # times the number of false objects to expect;
+    other_risk: float = 5  # likewise for other things;
+    mention_reward: float = 17  # for each likely object that is named;
+    oddity_cost: float = 0.7  # for each run of words that the scenes lack: "sitting on a cell".
+    # Weights of `Judge.signs`, and a constant.
+    confidence: tuple[float, float, float, float] = (0, 0, 0, 0)
     keyword_threshold: float = 0.25
 
 
@@ -58,16 +62,44 @@ class Space:
     def photos(self, embeddings: Floats) -> Floats:
         return self._reduce(embeddings, self.photo_mean)
 
+    @cached_property
+    def _axes(self) -> Floats:
+        return np.ascontiguousarray(self.basis.T, np.float32)
+
     def _reduce(self, embeddings: Floats, mean: Floats) -> Floats:
-        return unit((unit(embeddings) - mean) @ self.basis.astype(np.float32))
+        return unit(dots(unit(embeddings) - mean, self._axes))
+
+
+@dataclass(frozen=True)
+class Things:
+    """The thing that each token names, if any. Thing 0 is nothing."""
+
+    of_token: NDArray[np.int16]  # [V]
+    # Two tokens that name something else together, as "hot dog" does, and that thing.
+    pairs: NDArray[np.int32]  # [pairs, 3]
+    objects: NDArray[np.bool_]  # [C] whether a thing is one of COCO's object classes
+
+    def named_by(self, tokens: Sequence[int]) -> NDArray[np.int16]:
+        """The thing at each token. A pair's is at its second."""
+        things = self.of_token[list(tokens)]
+        for place in range(1, len(tokens)):
+            if (thing := self._of_pair.get((tokens[place - 1], tokens[place]))) is not None:
+                things[place - 1 : place + 1] = 0, thing
+        return things
+
+    @cached_property
+    def _of_pair(self) -> dict[tuple[int, int], int]:
+        return {(first, second): thing for first, second, thing in self.pairs.tolist()}
 
 
 @dataclass(frozen=True)
 class Sight:
     photo: Floats  # [B, R]
     gist: Floats  # [B, R]
-    votes: Floats  # [B, C] the share of the near scenes that name each thing
-    likeness: Floats  # [B, C] of each thing's nearest word to the photo
+    near: NDArray[np.int64]  # [B, NEIGHBOURS] scenes
+    weights: Floats  # [B, NEIGHBOURS] their shares of the vote
+    votes: Floats  # [B, C] the log odds that a near scene names each thing
+    probed: Floats  # [B, C] the probe's log odds
     familiarity: Floats  # [B] the nearest scene's cosine
     not_a_photo: Floats  # [B] the share of the near scenes that are screenshots and the like
 
@@ -79,9 +111,10 @@ class Index:
     scenes: NDArray[np.int8]  # [N, R]
     scene_things: NDArray[np.int16]  # [N, most], padded with 0
     not_photos: NDArray[np.bool_]  # [N]
-    words: NDArray[np.int8]  # [V, R], zero for a token that is no word
-    thing_of: NDArray[np.int16]  # [V], 0 for a token that names nothing
-    objects: NDArray[np.bool_]  # [C] whether a thing is one of COCO's object classes
+    captions: NDArray[np.uint16]  # Of all scenes, as one run for `TokenCider`.
+    starts: NDArray[np.int32]  # [N + 1] of each scene in that run
+    rarity: NDArray[np.uint8]
+    probe: Floats  # [C, R + 1] with the bias last
     keywords: NDArray[np.int8]  # [keywords, R]
 
     @cached_property
@@ -89,36 +122,46 @@ class Index:
         return unit(self.scenes)
 
     @cached_property
-    def word_vectors(self) -> Floats:
-        return unit(self.words)
+    def cider(self) -> TokenCider:
+        return TokenCider(self.rarity, END)
 
-    def hints(self, gists: Floats) -> Floats:
-        """[B, V]"""
-        return HINT_SCALE * np.maximum(0, gists @ self.word_vectors.T - HINT_FLOOR)
+    @cached_property
+    def _probe(self) -> Floats:
+        return self.probe.astype(np.float32)
 
     def see(self, photos: Floats, settings: GroundingSettings) -> Sight:
         """`photos` are [B, R], from `Space.photos`."""
-        cosines, count = photos @ self.scene_vectors.T, min(NEIGHBOURS, len(self.scenes))
+        cosines, count = dots(photos, self.scene_vectors), min(NEIGHBOURS, len(self.scenes))
         near = np.argpartition(cosines, -count, axis=1)[:, -count:]
         cosines = np.take_along_axis(cosines, near, 1)
-        weights = np.exp((cosines - cosines.max(1, keepdims=True)) / settings.temperature)
-        weights /= weights.sum(1, keepdims=True)
-        mean = np.einsum("bn,bnr->br", weights, self.scene_vectors[near])
-        gist = settings.gist_scale * unit(mean + settings.photo_share * photos)
+        sharp = _softmax(cosines / settings.gist_temperature)
+        mean = np.einsum("bn,bnr->br", sharp, self.scene_vectors[near])
+        weights = _softmax(cosines / settings.vote_temperature)
+        votes = np.zeros((len(photos), len(self.probe)), np.float32)
+        rows = np.arange(len(photos))[:, None, None]
+        np.add.at(votes, (rows, self.scene_things[near]), weights[..., None])
+        return Sight(
+            photo=photos,
+            gist=unit(mean + settings.photo_share * photos),
+            near=near,
+            weights=weights,
+            votes=log_odds(votes),
+            probed=dots(photos, self._probe[:, :-1]) + self._probe[:, -1],
+            familiarity=cosines.max(1),
+            not_a_photo=(sharp * self.not_photos[near]).sum(1),
+        )
 
-        votes, likeness = np.zeros((2, len(photos), len(self.objects)), np.float32)
-        rows = np.arange(len(photos))[:, None]
-        np.add.at(votes, (rows[..., None], self.scene_things[near]), weights[..., None])
-        nouns = np.flatnonzero(self.thing_of)
-        np.maximum.at(likeness, (rows, self.thing_of[nouns]), photos @ self.word_vectors[nouns].T)
-        not_a_photo = (weights * self.not_photos[near]).sum(1)
-        return Sight(photos, gist, votes, likeness, cosines.max(1), not_a_photo)
+    def consensus(self, candidates: Run, near: NDArray[np.int64], weights: Floats) -> Floats:
+        """Each candidate's CIDEr, if the photo's references were those of a scene near it."""
+        runs = [self.captions[self.starts[scene] : self.starts[scene + 1]] for scene in near]
+        counts = np.array([np.count_nonzero(run == END) for run in runs])
+        ciders = self.cider(candidates, np.concatenate(runs))
+        return np.vecdot(ciders, np.repeat(weights / counts, counts))
 
 
-def presence(sight: Sight, settings: GroundingSettings) -> Floats:
-    """[B, C] log odds that a person would name each thing."""
-    vote, word, constant = settings.presence
-    return vote * log_odds(sight.votes) + word * sight.likeness + constant
+def dots(left: Floats, right: Floats) -> Floats:
+    """`left @ right.T`, on one thread and rounded alike at any batch size."""
+    return np.vecdot(left[:, None], right)
 
 
 def log_odds(shares: Floats) -> Floats:
@@ -128,8 +171,14 @@ def log_odds(shares: Floats) -> Floats:
 
 def unit(vectors: NDArray[Any]) -> Floats:
     vectors = vectors.astype(np.float32)
-    return vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-9)
+    vectors /= np.sqrt(np.vecdot(vectors, vectors))[..., None] + 1e-9
+    return vectors
 
 
 def quantised(vectors: Floats) -> NDArray[np.int8]:
     return (127 * vectors / (np.abs(vectors).max(1, keepdims=True) + 1e-9)).round().astype(np.int8)
+
+
+def _softmax(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(1, keepdims=True))
+    return weights / weights.sum(1, keepdims=True)

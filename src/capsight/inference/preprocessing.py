@@ -1,25 +1,16 @@
 """How a photo becomes a backbone's input. It travels with the weights, in `config.json`."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from capsight.errors import PhotoError
 from capsight.files.images import Photo, open_photo
 from capsight.files.model_folder import Section
 
 Pixels: TypeAlias = NDArray[np.uint8]
-Source = TypeVar("Source")
-Result = TypeVar("Result")
-READER_THREADS = 4
 
 
 class Preprocessing(Section):
@@ -46,39 +37,3 @@ class Preprocessing(Section):
         """[B, H, W, 3] to [B, 3, H, W], which stays channels last in memory."""
         mean, std = (255 * np.array(values, np.float32) for values in (self.mean, self.std))
         return ((pixels - mean) / std).transpose(0, 3, 1, 2)
-
-
-def read_batches(
-    photos: Iterable[Source], read: Callable[[Source], Pixels], size: int
-) -> Iterator[list[tuple[Source, Pixels | PhotoError]]]:
-    """Each photo with its pixels or its error, in order. Threads read one batch ahead."""
-
-    def attempt(photo: Source) -> tuple[Source, Pixels | PhotoError]:
-        try:
-            return photo, read(photo)
-        except PhotoError as error:
-            return photo, error
-
-    remaining = iter(photos)
-    pending: deque[Future[tuple[Source, Pixels | PhotoError]]] = deque()
-    with ThreadPoolExecutor(READER_THREADS) as pool:
-        while True:
-            pending += (pool.submit(attempt, p) for p in islice(remaining, 2 * size - len(pending)))
-            if not pending:
-                return
-            yield [pending.popleft().result() for _ in range(min(size, len(pending)))]
-
-
-def apply_in_batches(
-    photos: Iterable[Photo],
-    read: Callable[[Photo], Pixels],
-    model: Callable[[Pixels], Iterable[Result]],
-    size: int,
-) -> Iterator[tuple[str | None, Result | PhotoError]]:
-    """Each photo's path, if it has one, with the model's result or the reason for none."""
-    for batch in read_batches(photos, read, size):
-        readable = [pixels for _, pixels in batch if not isinstance(pixels, PhotoError)]
-        results = iter(model(np.stack(readable)) if readable else [])
-        for photo, pixels in batch:
-            path = None if isinstance(photo, Image.Image) else os.fspath(photo)
-            yield path, pixels if isinstance(pixels, PhotoError) else next(results)

@@ -13,7 +13,7 @@ class SearchOptions(Section):
     # Finished captions are ranked by log probability / length ** length_penalty.
     length_penalty: float = Field(0.0, ge=-10, le=10)
     max_length: int = Field(30, ge=1, le=1000)  # In tokens, after the prefix.
-    # For single English sentences: no pair of words twice, and no ending such as "with a".
+    # For single English sentences: nothing said twice, and no ending such as "with a".
     tidy: bool = False
     max_words: int | None = Field(None, ge=1)  # With the prefix.
     prefix: str = Field("", max_length=500)
@@ -60,3 +60,7 @@ class Rules:
         followers = written[rows, places + 1]
         repeats = ~(minor[last[rows]] & minor[followers])
         scores[rows[repeats], followers[repeats]] -= cost
+        # A word may come back only to begin a name: "a train at a train station".
+        stems = self._vocabulary.stems[written]
+        again = (stems[:, :-1] == stems[:, -1:]).any(1) & ~minor[last]
+        scores[np.ix_(again & self._vocabulary.openers[last], minor | self._closers)] -= cost

@@ -14,9 +14,11 @@ from numpy.typing import NDArray
 from capsight.inference.rules import Rules, SearchOptions
 from capsight.inference.vocabulary import END, START, Vocabulary, words_of
 
+BLOCK = 256
+
 
 class Decoding(Protocol):
-    """A decoder's state. A runtime's `start(features)` makes one, with a row for each photo."""
+    """A decoder's state, which begins with a row for each photo."""
 
     def step(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
         """Reads [N] tokens, and returns the [N, V] log probabilities of the next ones."""
@@ -59,7 +61,7 @@ def search(
         scores = decoding.step(history[:, -1]) + totals.reshape(-1, 1)  # [N, V]
         rules.apply(scores, history[:, 1:])
         # At most half of these end, which leaves enough to go on with.
-        best, columns = _top(scores.reshape(len(photos), -1), 2 * options.beams)  # [P, 2K]
+        best, columns = _top_of_many(scores.reshape(len(photos), -1), 2 * options.beams)  # [P, 2K]
         beams, tokens = np.divmod(columns, len(vocabulary))
         rows = beams + totals.shape[1] * np.arange(len(photos))[:, None]
 
@@ -91,6 +93,18 @@ def different(captions: Iterable[str], count: int) -> list[str]:
         chosen.append(min(remaining, key=too_like))
         remaining.remove(chosen[-1])
     return chosen
+
+
+def _top_of_many(
+    values: NDArray[np.float32], k: int
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    """As `_top`, which is its plain twin. The k largest lie in the k blocks with the largest peaks."""
+    starts = np.arange(0, values.shape[1], BLOCK)
+    _, blocks = _top(np.maximum.reduceat(values, starts, axis=1), k)
+    columns = (BLOCK * blocks[..., None] + np.arange(BLOCK)).reshape(len(values), -1)
+    inside, columns = columns < values.shape[1], columns.clip(max=values.shape[1] - 1)
+    best, places = _top(np.where(inside, np.take_along_axis(values, columns, 1), -np.inf), k)
+    return best, np.take_along_axis(columns, places, 1)
 
 
 def _top(values: NDArray[np.float32], k: int) -> tuple[NDArray[np.float32], NDArray[np.int64]]:

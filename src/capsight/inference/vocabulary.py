@@ -4,9 +4,11 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from capsight.metrics.tokenizer import BRACKETS, tokenize
 
@@ -58,6 +60,22 @@ class Vocabulary:
     def encode(self, caption: str) -> list[int]:
         return [self.ids.get(word, UNKNOWN) for word in words_of(caption)]
 
+    def scored_run(self, captions: Iterable[Iterable[int]]) -> NDArray[np.int64]:
+        """The captions end to end for `TokenCider`, without case or punctuation."""
+        run = self._scored[[token for caption in captions for token in (*caption, END)]]
+        return run[run >= 0]
+
+    @cached_property
+    def stems(self) -> NDArray[np.int64]:
+        """[V] the same number for "Sink" and "sinks"."""
+        return np.unique([word.removesuffix("s") for word in self.plain], return_inverse=True)[1]
+
+    @cached_property
+    def _scored(self) -> NDArray[np.int64]:
+        first: dict[str, int] = {}
+        ids = [first.setdefault(word.lower(), token) for token, word in enumerate(self.words)]
+        return np.where([any(map(str.isalnum, word)) for word in self.plain], ids, -1)
+
     def sentence(self, ids: Iterable[int], prefix: str = "") -> str:
         """The prefix as it was typed and then the words, with a capital and a full stop."""
         text = " ".join([*prefix.split(), *(self.words[index] for index in ids)])
@@ -103,12 +121,16 @@ class Subwords(Vocabulary):
     def sentence(self, ids: Iterable[int], prefix: str = "") -> str:
         """As the training captions would have it, but for a space before a stop or a comma."""
         text = prefix.strip() + "".join(self.words[index] for index in ids).replace(SPACE, " ")
-        return re.sub(r" (?=[.,](?: |$))", "", " ".join(text.split()))
+        return _closed_up(text)
 
     def _opens_word(self, word: str) -> bool:
         return word.startswith(SPACE) and word[1:] not in ("", ",", *STOPS)
 
 
+def _closed_up(text: str) -> str:
+    return re.sub(r" (?=[.,](?: |$))", "", " ".join(text.split()))
+
+
 def _chunks(caption: str) -> list[str]:
     """Words and punctuation marks. No piece reaches across two of them."""
-    return _CHUNK.findall("".join(SPACE + word for word in caption.split()))
+    return _CHUNK.findall("".join(SPACE + word for word in _closed_up(caption).split()))

@@ -8,9 +8,9 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from threading import Event
 from typing import Any
 
@@ -101,7 +101,8 @@ class _Loop:
         if len(indices) >= 2 * count:  # Batch norm needs two examples in each process.
             indices = indices[rank::count]
         torch.manual_seed(np.random.default_rng([self.seed, self.at.step, rank]).integers(2**62))
-        inputs = [tensor.to(self.processes.device) for tensor in self.task.inputs(indices)]
+        inputs_of, rate = self._stage()
+        inputs = [tensor.to(self.processes.device) for tensor in inputs_of(indices)]
         with autocast(self.processes.device):
             loss = self.model(*inputs)
         self.optimizer.zero_grad()
@@ -111,10 +112,20 @@ class _Loop:
         if self.recipe.max_gradient_norm:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_gradient_norm)
         for group in self.optimizer.param_groups:
-            group["lr"] = self.recipe.rate(self.at.step, self.epochs * self.epoch_steps)
+            group["lr"] = rate
         self.optimizer.step()
         self.at.step += 1
         self.at.epoch_loss += mean_loss
+
+    def _stage(self) -> tuple[Callable[[Indices], tuple[torch.Tensor, ...]], float]:
+        """Where this step's inputs come from, and its learning rate."""
+        polish, step = self.recipe.polish, self.at.step
+        last_steps = int(polish.share * self.epochs) * self.epoch_steps if polish else 0
+        first_steps = self.epochs * self.epoch_steps - last_steps
+        if polish is None or step < first_steps:
+            return self.task.inputs, self.recipe.rate(step, first_steps)
+        recipe = replace(self.recipe, learning_rate=polish.learning_rate)
+        return polish.inputs, recipe.rate(step - first_steps, last_steps)
 
     def _end_epoch(self) -> None:
         self._require_finite_weights()

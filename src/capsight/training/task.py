@@ -1,5 +1,6 @@
 """What the loop needs to know of a model and its data."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
@@ -40,6 +41,15 @@ class Task(Protocol):
 
 
 @dataclass(frozen=True)
+class Polish:
+    """A second stage in the last epochs, with a schedule and inputs of its own."""
+
+    share: float  # Of the epochs, rounded down.
+    learning_rate: float
+    inputs: Callable[[Indices], tuple[Tensor, ...]]
+
+
+@dataclass(frozen=True)
 class Recipe:
     """AdamW, with a rate that rises in a line and then falls in a line to zero at the last step."""
 
@@ -50,6 +60,7 @@ class Recipe:
     warmup: float = 0.04  # Of all steps.
     max_gradient_norm: float | None = 1.0
     patience: int | None = None  # Epochs without a better validation, before the run stops.
+    polish: Polish | None = None
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         trained = [weight for weight in model.parameters() if weight.requires_grad]

@@ -13,11 +13,14 @@ from capsight.inference.preprocessing import Pixels, Preprocessing
 
 
 class Backbone:
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+    def __init__(
+        self, network: nn.Module, preprocessing: Preprocessing, exact: bool = False
+    ) -> None:
+        """`exact` keeps float32 where bfloat16 would be faster."""
         self.preprocessing = preprocessing
         self._device = default_device()
-        self._dtype = compute_dtype(self._device)
-        self._network = network.eval().requires_grad_(False).to(self._device, self._dtype)
+        self._dtype = compute_dtype(self._device, exact)
+        self.network = network.eval().requires_grad_(False).to(self._device, self._dtype)
 
     @torch.inference_mode()
     def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
@@ -25,7 +28,7 @@ class Backbone:
         images = torch.from_numpy(self.preprocessing.normalise(pixels))
         # One by one: kernels round differently at other batch sizes, and a photo's features
         # must not depend on its neighbours.
-        features = [self._network(image) for image in images.to(self._device, self._dtype).split(1)]
+        features = [self.network(image) for image in images.to(self._device, self._dtype).split(1)]
         return torch.cat(features).half().cpu().numpy()
 
     @cached_property
@@ -37,7 +40,7 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that changes the features."""
-        return fingerprint(self._network, self.preprocessing)
+        return fingerprint(self.network, self.preprocessing)
 
 
 def fingerprint(network: nn.Module, *settings: object) -> str:

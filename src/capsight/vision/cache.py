@@ -12,9 +12,9 @@ from PIL.Image import Image
 
 from capsight.devices import start_processes
 from capsight.errors import CapsightError, PhotoError
-from capsight.inference.preprocessing import read_batches
+from capsight.inference.captioner import Encoder
+from capsight.inference.streaming import read_batches
 from capsight.progress import progress_bar
-from capsight.vision.backbone import Backbone
 from capsight.vision.store import RowStore
 
 log = logging.getLogger(__name__)
@@ -38,12 +38,14 @@ class Features:
         return self.store.read(self.rows[indices])
 
 
-def cached_features(backbone: Backbone, photos: Sequence[Path | Image]) -> Features:
+def cached_features(backbone: Encoder, photos: Sequence[Path | Image]) -> Features:
     """Runs the backbone on the photos that the cache lacks. Unreadable ones are named and left out.
 
     Every process of a launch must call this, and they share the work.
     """
-    store = RowStore(backbone.fingerprint, backbone.shape)
+    size = backbone.preprocessing.size
+    shape = backbone(np.zeros((1, size, size, 3), np.uint8)).shape[1:]
+    store = RowStore(backbone.fingerprint, shape)
     keys = [_content_key(photo) for photo in photos]
     known, processes = store.index(), start_processes()
     missing = {key: photos[i] for i, key in enumerate(keys) if key and key not in known}

@@ -16,7 +16,7 @@ from capsight.files.model_folder import CONFIG, WEIGHTS
 from capsight.files.text import read_json
 from capsight.inference.preprocessing import Preprocessing
 from capsight.vision.backbone import Backbone
-from capsight.vision.resnet import folded, pretrained_resnet50
+from capsight.vision.resnet import DEPTHS, folded, pretrained_resnet
 from capsight.vision.siglip import ImageTower, Sizes, load_tower
 
 PROCESSOR = "preprocessor_config.json"
@@ -69,21 +69,23 @@ class PatchTokens(nn.Module):
         return f"grid={self.grid}"  # Part of the cache's key.
 
 
-def patch_backbone(name: str, grid: int, preprocessing: Preprocessing | None = None) -> Backbone:
+def patch_backbone(
+    name: str, grid: int, preprocessing: Preprocessing | None = None, exact: bool = False
+) -> Backbone:
     """`name` is a Hugging Face or timm repository, or a folder that holds a copy of one."""
     folder = fetch_repository(name, [CONFIG], also_needed=[PROCESSOR, WEIGHTS])
     config = read_json(folder / CONFIG, _Config, "a model's configuration")
-    if config.pretrained_cfg and config.architecture == "resnet50":
-        tower: nn.Module = folded(pretrained_resnet50(name))[:-1]
+    if config.pretrained_cfg and config.architecture in DEPTHS:
+        tower: nn.Module = folded(pretrained_resnet(name, config.architecture))[:-1]
     elif config.model_type == "siglip":
         sizes = Sizes.model_validate(config.vision_config)
-        tower = load_tower(ImageTower, name, sizes, compute_dtype(default_device()))
+        tower = load_tower(ImageTower, name, sizes, compute_dtype(default_device(), exact))
     else:
         tower = _transformers_tower(name, folder, is_timm=bool(config.pretrained_cfg))
     processor = config.pretrained_cfg or read_json(
         fetch_repository(name, [PROCESSOR]) / PROCESSOR, _Processor, "an image processor"
     )
-    return Backbone(PatchTokens(tower, grid), preprocessing or processor.preprocessing())
+    return Backbone(PatchTokens(tower, grid), preprocessing or processor.preprocessing(), exact)
 
 
 def _transformers_tower(name: str, folder: Path, is_timm: bool) -> nn.Module:

@@ -95,6 +95,7 @@ class ImageTower(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         width, patch = sizes.hidden_size, sizes.patch_size
+        self.patch_size = patch
         self.embeddings = nn.Module()
         self.embeddings.patch_embedding = nn.Conv2d(3, width, patch, patch)
         self.embeddings.position_embedding = nn.Embedding((sizes.image_size // patch) ** 2, width)

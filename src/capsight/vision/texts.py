@@ -26,6 +26,10 @@ class _Config(BaseModel):
     text_config: Sizes
 
 
+def embed_words(words: Sequence[str]) -> NDArray[np.float32]:
+    return embed_texts([f"a photo of {word}" for word in words])
+
+
 def embed_texts(texts: Sequence[str]) -> NDArray[np.float32]:
     """[N, D], each of length 1. What passes SigLIP's 64 tokens is cut off."""
     folder, device = fetch_repository(SIGLIP, [CONFIG, TOKENIZER]), default_device()

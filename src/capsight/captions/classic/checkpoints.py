@@ -39,8 +39,8 @@ def import_checkpoints(encoder: Path, decoder: Path, vocab: Path) -> Classic:
         search=SearchOptions(),
     )
     model = Classic(config, vocabulary)
-    load_strictly(model.encoder, encoder_weights, encoder)
-    load_strictly(model.decoder, decoder_weights, decoder)
+    load_strictly(model.network.encoder, encoder_weights, encoder)
+    load_strictly(model.network.decoder, decoder_weights, decoder)
     return model
 
 

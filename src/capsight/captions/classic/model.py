@@ -10,7 +10,7 @@ from typing import Protocol, Self
 import torch
 from torch import Tensor, nn
 
-from capsight.vision.resnet import WIDTH, pretrained_resnet50
+from capsight.vision.resnet import WIDTH, pretrained_resnet
 
 
 class EncoderHead(nn.Module):
@@ -32,7 +32,7 @@ class EncoderCNN(EncoderHead):
 
     def __init__(self, embed_size: int) -> None:
         super().__init__(embed_size)
-        self.resnet = pretrained_resnet50().eval().requires_grad_(False)
+        self.resnet = pretrained_resnet().eval().requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

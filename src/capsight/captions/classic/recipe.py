@@ -4,7 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from capsight.captions.classic.runtime import Architecture, Classic, ClassicConfig, pooled_backbone
+from capsight.captions.classic.runtime import (
+    Architecture,
+    Classic,
+    ClassicConfig,
+    Network,
+    pooled_backbone,
+)
 from capsight.captions.classic.topics import Topics, fit_topics
 from capsight.captions.datasets import Dataset
 from capsight.captions.featured import Featured
@@ -15,7 +21,7 @@ from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import END, START, Vocabulary
 from capsight.metrics.scores import Scorer
 from capsight.training.task import Indices, Recipe, Validation, batch_size_for, even_batches
-from capsight.vision.resnet import RESNET50, pretrained_resnet50
+from capsight.vision.resnet import RESNET50, pretrained_resnet
 
 RECIPE = Recipe(epochs=4, learning_rate=3e-3, weight_decay=0.1, patience=4)
 MIN_WORD_COUNT = 4
@@ -34,7 +40,7 @@ def prepare(dataset: Dataset, backbone_name: str | None) -> tuple["ClassicTask",
             f"{dataset.request.path}: no word occurs {MIN_WORD_COUNT} times in the training "
             "captions, so `classic` has no vocabulary. Add captions."
         )
-    backbone = pooled_backbone(pretrained_resnet50(name), preprocessing)
+    backbone = pooled_backbone(pretrained_resnet(name), preprocessing)
     training, validation = (Featured.extract(split, backbone) for split in records)
     longest = min(MOST_WORDS, max(len(vocabulary.encode(text)) for text in texts))
     config = ClassicConfig(
@@ -47,15 +53,15 @@ def prepare(dataset: Dataset, backbone_name: str | None) -> tuple["ClassicTask",
 
 
 class CaptionLoss(nn.Module):
-    def __init__(self, captioner: Classic, mean_length: float) -> None:
+    def __init__(self, network: Network, mean_length: float) -> None:
         super().__init__()
-        self.captioner, self.mean_length = captioner, mean_length
+        self.network, self.mean_length = network, mean_length
 
     def forward(self, topics: Tensor, tokens: Tensor) -> Tensor:
         """Topics [B, K], which stand for the first K outputs of `bn1`, and tokens [B, T]."""
-        embed = self.captioner.encoder.embed
+        embed = self.network.encoder.embed
         photos = embed(nn.functional.pad(topics, (0, embed.in_features - topics.shape[1])))
-        logits = self.captioner.decoder(photos, tokens.clamp(min=0))
+        logits = self.network.decoder(photos, tokens.clamp(min=0))
         total = nn.functional.cross_entropy(
             logits.flatten(0, 1), tokens.flatten(), reduction="sum", label_smoothing=0.1
         )
@@ -75,8 +81,8 @@ class ClassicTask:
         self.lengths = np.array([len(caption) for caption in self.tokens])
         words = [[word for caption in photo for word in set(caption)] for photo in photos]
         self.topics = fit_topics(training.features, words, len(captioner.vocabulary))
-        _initialise(captioner, self.topics, torch.tensor([t for c in self.tokens for t in c[1:]]))
-        self.model = CaptionLoss(captioner, float(self.lengths.mean()))
+        _initialise(captioner.network, self.topics, torch.tensor([t for c in self.tokens for t in c[1:]]))
+        self.model = CaptionLoss(captioner.network, float(self.lengths.mean()))
 
     def batches(self, random: np.random.Generator) -> list[Indices]:
         by_length = np.argsort(self.lengths + 2 * random.random(len(self.lengths)))
@@ -90,18 +96,16 @@ class ClassicTask:
         return topics + TOPIC_NOISE * torch.randn_like(topics), tokens
 
     def validate(self) -> Validation:
-        greedy = self.captioner.options.model_copy(update={"beams": 1})
-        described = self.validation.describe(self.captioner, greedy)
-        scores = self.scorer([description.caption for description in described]).totals()
-        return Validation(scores["cider"], {name: scores[name] for name in ("cider", "bleu4")})
+        scores = self.validation.greedy_scores(self.captioner.writer(), self.scorer)
+        return Validation(scores["cider"], scores)
 
     def save(self, folder: ModelFolder) -> None:
         self.captioner.save(folder)
 
 
 @torch.no_grad()
-def _initialise(captioner: Classic, topics: Topics, tokens: Tensor) -> None:
-    encoder, decoder = captioner.encoder, captioner.decoder
+def _initialise(network: Network, topics: Topics, tokens: Tensor) -> None:
+    encoder, decoder = network.encoder, network.decoder
     count = len(topics.weight)
     for weight, fitted in ((encoder.fc1.weight, topics.weight), (encoder.fc1.bias, topics.bias)):
         weight.requires_grad_(False).zero_()[:count] = fitted

@@ -1,25 +1,20 @@
-"""A `classic` model folder, and how it writes captions."""
+"""A `classic` model folder, and its decoder a step at a time."""
 
-from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
-from torch import nn
+from torch import Tensor, nn
 
 from capsight.captions.classic.model import DecoderRNN, EncoderHead
+from capsight.captions.stepping import SteppingModule, TorchStepper
 from capsight.devices import default_device
-from capsight.errors import CapsightError
-from capsight.files.model_folder import VOCABULARY, ModelConfig, ModelFolder, Section
-from capsight.inference.captioner import Description, Tagger
+from capsight.files.model_folder import VOCABULARY, ModelFolder, Section
+from capsight.inference.direct import DirectConfig, DirectWriter
 from capsight.inference.preprocessing import Preprocessing
-from capsight.inference.rules import SearchOptions
-from capsight.inference.search import search
 from capsight.inference.vocabulary import Vocabulary
 from capsight.vision.backbone import Backbone
-from capsight.vision.resnet import folded, pretrained_resnet50, resnet50
+from capsight.vision.resnet import folded, pretrained_resnet, resnet
 from capsight.weights import as_arrays, restore
 
 
@@ -29,65 +24,78 @@ class Architecture(Section):
     num_layers: int = Field(2, ge=1, le=16)
 
 
-class ClassicConfig(ModelConfig):
+class ClassicConfig(DirectConfig):
     kind: Literal["classic"] = "classic"
     architecture: Architecture
     backbone: str | None  # None: the ResNet's weights are in this folder.
-    preprocessing: Preprocessing
-    search: SearchOptions
 
 
-class Classic(nn.Module):
-    """Its keys are `EncoderCNN`'s under `encoder.` and `DecoderRNN`'s under `decoder.`."""
+class Network(SteppingModule):
+    """Its keys are `EncoderCNN`'s under `encoder.` and `DecoderRNN`'s under `decoder.`.
 
-    def __init__(self, config: ClassicConfig, vocabulary: Vocabulary) -> None:
+    The state is [rows, 2, layers, hidden_size]: the LSTM's hidden and cell states.
+    """
+
+    def __init__(self, sizes: Architecture, vocab_size: int) -> None:
         super().__init__()
-        self.config, self.vocabulary, self.options = config, vocabulary, config.search
-        sizes = config.architecture
         self.encoder = EncoderHead(sizes.embed_size)
         self.decoder = DecoderRNN(
-            sizes.embed_size, sizes.hidden_size, len(vocabulary), 1, sizes.num_layers
+            sizes.embed_size, sizes.hidden_size, vocab_size, 1, sizes.num_layers
         )
+
+    def start(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        photos = self.encoder(inputs)
+        state = photos.new_zeros(len(photos), 2, self.decoder.num_layers, self.decoder.hidden_size)
+        return (self._advance(photos, state)[1],)
+
+    def step(self, tokens: Tensor, state: Tensor, *photos: Tensor) -> tuple[Tensor, Tensor]:
+        output, state = self._advance(self.decoder.word_embeddings(tokens), state)
+        return self.decoder.fc(output).log_softmax(-1), state
+
+    def _advance(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of `nn.LSTM` as matrix products, which export at any batch size and quantise."""
+        layers = []
+        for layer, weights in enumerate(self.decoder.lstm.all_weights):
+            from_input, from_hidden, input_bias, hidden_bias = weights
+            hidden, cell = state[:, 0, layer], state[:, 1, layer]
+            gates = x @ from_input.T + hidden @ from_hidden.T + (input_bias + hidden_bias)
+            opens, keeps, news, shows = gates.chunk(4, dim=1)
+            cell = keeps.sigmoid() * cell + opens.sigmoid() * news.tanh()
+            x = shows.sigmoid() * cell.tanh()
+            layers.append(torch.stack([x, cell], dim=1))
+        return x, torch.stack(layers, dim=2)
+
+
+class Classic:
+    def __init__(self, config: ClassicConfig, vocabulary: Vocabulary) -> None:
+        self.config, self.vocabulary = config, vocabulary
+        self.network = Network(config.architecture, len(vocabulary))
         if config.backbone is None:
-            self.encoder.resnet = resnet50()
+            self.network.encoder.resnet = resnet()
 
-    @torch.inference_mode()
-    def describe(self, features: NDArray[np.float16], options: SearchOptions) -> list[Description]:
-        found = search(_Decoding(self, features), len(features), self.vocabulary, options)
-        return [Description.of(h, h[0].mean_probability, self.vocabulary, options) for h in found]
+    def writer(self) -> DirectWriter:
+        return DirectWriter(self.config, TorchStepper(self.network), self.vocabulary)
 
-    def tagger(self, words: Sequence[str] | None) -> Tagger:
-        raise CapsightError("A classic model has no keywords. Use the built-in model for them.")
+    def backbone(self, exact: bool = False) -> Backbone:
+        name = self.config.backbone
+        network = pretrained_resnet(name) if name else self.network.encoder.resnet
+        assert isinstance(network, nn.Sequential)
+        return pooled_backbone(network, self.config.preprocessing, exact)
 
     def save(self, folder: ModelFolder) -> None:
         companions = {VOCABULARY: self.vocabulary.to_json()}
-        folder.save(self.config, as_arrays(self.state_dict()), companions)
+        folder.save(self.config, as_arrays(self.network.state_dict()), companions)
+
+    @classmethod
+    def load(cls, folder: ModelFolder) -> Self:
+        config = folder.config(ClassicConfig)
+        model = cls(config, Vocabulary.from_json(folder.companion(VOCABULARY)))
+        restore(model.network, folder)
+        model.network.eval().to(default_device())
+        return model
 
 
-def load(folder: ModelFolder) -> tuple[Backbone, Classic]:
-    config = folder.config(ClassicConfig)
-    model = Classic(config, Vocabulary.from_json(folder.companion(VOCABULARY)))
-    restore(model, folder)
-    resnet = pretrained_resnet50(config.backbone) if config.backbone else model.encoder.resnet
-    assert isinstance(resnet, nn.Sequential)
-    return pooled_backbone(resnet, config.preprocessing), model.eval().to(default_device())
-
-
-def pooled_backbone(resnet: nn.Sequential, preprocessing: Preprocessing) -> Backbone:
-    return Backbone(nn.Sequential(folded(resnet), nn.Flatten()), preprocessing)
-
-
-class _Decoding:
-    def __init__(self, model: Classic, features: NDArray[np.float16]) -> None:
-        self._decoder = model.decoder
-        self._device = model.decoder.fc.weight.device
-        photos = model.encoder(torch.tensor(features, device=self._device).float())  # [B, E]
-        _, self._state = self._decoder.lstm(photos[:, None])  # Two of [L, B, H].
-
-    def step(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
-        words = self._decoder.word_embeddings(torch.tensor(tokens, device=self._device))
-        outputs, self._state = self._decoder.lstm(words[:, None], self._state)
-        return np.asarray(self._decoder.fc(outputs[:, 0]).log_softmax(-1).cpu())
-
-    def reorder(self, rows: NDArray[np.int64]) -> None:
-        self._state = tuple(state[:, torch.from_numpy(rows)] for state in self._state)
+def pooled_backbone(
+    network: nn.Sequential, preprocessing: Preprocessing, exact: bool = False
+) -> Backbone:
+    return Backbone(nn.Sequential(folded(network), nn.Flatten()), preprocessing, exact)

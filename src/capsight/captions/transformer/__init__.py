@@ -1,1 +1,1 @@
-"""The transformer captioner: the built-in model, and what users train from it."""
+"""The transformer decoder that presets `text` and `best` share."""

@@ -55,7 +55,7 @@ class Layer(nn.Module):
             words = torch.cat([past[0], words[0]], dim=2), torch.cat([past[1], words[1]], dim=2)
         x = x + self.dropout(self.to_words(normed, words, mask))
         # A photo's beams are neighbouring rows, so they share its keys with no copy.
-        queries = self.norms[1](x).view(len(photo[0]), -1, x.shape[2])
+        queries = self.norms[1](x).view(photo[0].shape[0], -1, x.shape[2])
         x = x + self.dropout(self.to_photo(queries, photo).view_as(x))
         return x + self.dropout(self.mlp(self.norms[2](x))), words
 
@@ -79,7 +79,7 @@ class Decoder(nn.Module):
         tokens: Tensor,
         positions: Tensor,
         photo: list[KeysValues],
-        hints: Tensor | None,
+        hints: Tensor,
         past: list[KeysValues] | None = None,
     ) -> tuple[Tensor, list[KeysValues]]:
         """Logits [P, S, V], and the keys and values to pass as `past` for the next token.
@@ -94,12 +94,12 @@ class Decoder(nn.Module):
         for index, layer in enumerate(self.layers):
             x, words = layer(x, photo[index], mask, past[index] if past else None)
             kept.append(words)
-        x = self.norm(x).view(len(photo[0][0]), -1, width)
+        x = self.norm(x).view(hints.shape[0], -1, width)
         logits = x @ self.words.weight.T
         # The bias and the hints are added in one pass over the logits, as one product.
         gates = nn.functional.pad(self.hint_gate(x), (0, 1), value=1)  # [P, S, 2]
-        bias = self.word_bias.expand(len(x), -1)
-        added = torch.stack([torch.zeros_like(bias) if hints is None else hints, bias], dim=1)
+        bias = self.word_bias.expand_as(hints)
+        added = torch.stack([hints, bias], dim=1)
         logits = logits.baddbmm_(gates, added.to(logits.dtype))
         return logits, kept
 

@@ -1,10 +1,44 @@
 """Cross-entropy for a large vocabulary, where passes over the logits cost more than the model."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
+
+from capsight.captions.transformer.rows import Rows
+from capsight.devices import autocast, default_device
+from capsight.training.task import Indices
+
+
+class RowLoss(nn.Module):
+    def __init__(self, network: nn.Module, mean_length: float) -> None:
+        super().__init__()
+        self.network, self.mean_length = network, mean_length
+
+    def forward(
+        self,
+        inputs: Tensor,
+        tokens: Tensor,
+        positions: Tensor,
+        targets: Tensor,
+        weights: Tensor | None = None,
+    ) -> Tensor:
+        losses = token_losses(self.network(inputs, tokens, positions), targets)
+        total = losses.sum() if weights is None else (losses * weights).sum()
+        # Batches are sorted by length, so a batch's own mean would favour short rows.
+        return total / (len(tokens) * self.mean_length)
+
+    def over(self, rows: Rows, inputs_of: Callable[[Indices], Tensor]) -> float:
+        """The mean loss of a token in these rows. `inputs_of` takes the places of photos."""
+        device, total = default_device(), 0.0
+        for indices in rows.batches(np.random.default_rng(0)):
+            tensors = inputs_of(rows.photo_of[indices]), *rows.tensors(indices)
+            with autocast(device):
+                total += float(self(*(tensor.to(device) for tensor in tensors))) * len(indices)
+        return total * self.mean_length / float(rows.lengths.sum())
 
 
 def token_losses(logits: Tensor, targets: Tensor) -> Tensor:

@@ -1,20 +1,19 @@
-"""The decoder with what turns a photo into its memory tokens.
+"""The decoder with what turns a gist, one vector for a photo, into its memory tokens.
 
-Shapes: P photos, M memory tokens, D width, R the width of a gist, V words.
+Shapes: P photos, N rows, M memory tokens, T tokens so far, L layers, H heads, D width,
+R the width of a gist, V words.
 """
 
-from typing import NamedTuple
-
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from capsight.captions.stepping import SteppingModule
 from capsight.captions.transformer.decoder import HEAD_WIDTH, Decoder, KeysValues
 from capsight.files.model_folder import Section
 
 GIST_TOKENS = 4
+HINT_FLOOR, HINT_SCALE = 0.1, 10
 
 
 class Architecture(Section):
@@ -22,14 +21,15 @@ class Architecture(Section):
     layers: int = Field(3, ge=1, le=48)
     dropout: float = Field(0.0, ge=0, lt=1)
     gist_width: int = Field(384, ge=1, le=4096)
+    hinted_words: int = Field(0, ge=0, le=100_000)
 
 
-class Inputs(NamedTuple):
-    gists: Tensor  # [P, R]
-    hints: Tensor  # [P, V]
+class Network(SteppingModule):
+    """Its inputs are gists, [P, R]."""
 
+    hint_of: Tensor  # [V] each token's row of `hint_words`. Row 0 is zero, for no hint.
+    hint_words: Tensor  # [1 + hinted words, R] SigLIP's embeddings, as int8.
 
-class Network(nn.Module):
     def __init__(self, sizes: Architecture, vocab_size: int) -> None:
         super().__init__()
         self.decoder = Decoder(vocab_size, sizes.width, sizes.layers, sizes.dropout)
@@ -40,42 +40,40 @@ class Network(nn.Module):
             nn.Unflatten(1, (GIST_TOKENS, sizes.width)),
             nn.LayerNorm(sizes.width),
         )
+        self.register_buffer("hint_of", torch.zeros(vocab_size, dtype=torch.int32))
+        words = torch.zeros(1 + sizes.hinted_words, sizes.gist_width, dtype=torch.int8)
+        self.register_buffer("hint_words", words)
 
-    def memory(self, inputs: Inputs) -> Tensor:
-        """[P, M, D]"""
-        return self.from_gist(inputs.gists * inputs.gists.shape[1] ** 0.5)
+    def look(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The memory tokens [P, M, D], and hints [P, V] of how well each word suits the photo."""
+        words = self.hint_words.float()
+        cosines = inputs @ words.T / words.norm(dim=1).clamp(min=1)
+        hints = HINT_SCALE * (cosines - HINT_FLOOR).relu()
+        memory = self.from_gist(inputs * inputs.shape[1] ** 0.5)
+        return memory, hints.index_select(1, self.hint_of)
 
-    def forward(self, inputs: Inputs, tokens: Tensor, positions: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, tokens: Tensor, positions: Tensor) -> Tensor:
         """Logits [P, S, V] for rows of captions."""
-        photo = self.decoder.read(self.memory(inputs))
-        return self.decoder(tokens, positions, photo, inputs.hints)[0]
+        memory, hints = self.look(inputs)
+        return self.decoder(tokens, positions, self.decoder.read(memory), hints)[0]
+
+    def start(self, inputs: Tensor) -> tuple[Tensor, ...]:
+        """The words' keys and values [N, 2L, H, T, D / H], the photo's [P, 2L, H, M, D / H],
+        and the hints."""
+        memory, hints = self.look(inputs)
+        photo = _stacked(self.decoder.read(memory))
+        return photo[:, :, :, :0], photo, hints
+
+    def step(self, tokens: Tensor, state: Tensor, *photos: Tensor) -> tuple[Tensor, Tensor]:
+        photo, hints = photos
+        positions = tokens.new_full((1, 1), state.shape[3])
+        logits, past = self.decoder(tokens[:, None], positions, _pairs(photo), hints, _pairs(state))
+        return logits.flatten(0, 1).float().log_softmax(1), _stacked(past)
 
 
-class CachedDecoding:
-    """Writes a token at a time, with the keys and values of all that came before."""
-
-    def __init__(self, network: Network, inputs: Inputs) -> None:
-        self._decoder, self._hints = network.decoder, inputs.hints
-        memory = network.memory(inputs)
-        self._photos, self._device = network.decoder.read(memory), memory.device
-        self._photo_of = np.arange(len(memory))
-        self._past: list[KeysValues] | None = None
-        self._position = 0
-
-    def step(self, tokens: NDArray[np.int64]) -> NDArray[np.float32]:
-        column = torch.tensor(tokens, device=self._device)[:, None]
-        positions = torch.full_like(column, self._position)
-        logits, self._past = self._decoder(column, positions, self._photos, self._hints, self._past)
-        self._position += 1
-        return logits.flatten(0, 1).float().log_softmax(1).cpu().numpy()
-
-    def reorder(self, rows: NDArray[np.int64]) -> None:
-        """The search keeps a photo's rows together, and as many of them for each photo."""
-        photos, self._photo_of = np.unique(self._photo_of[rows], return_inverse=True)
-        self._past = _select(self._past or [], rows)
-        if len(photos) < len(self._photos[0][0]):
-            self._photos, self._hints = _select(self._photos, photos), self._hints[photos]
+def _stacked(layers: list[KeysValues]) -> Tensor:
+    return torch.stack([part for layer in layers for part in layer], dim=1)
 
 
-def _select(layers: list[KeysValues], rows: NDArray[np.int64]) -> list[KeysValues]:
-    return [(keys[rows], values[rows]) for keys, values in layers]
+def _pairs(stacked: Tensor) -> list[KeysValues]:
+    return [(stacked[:, i], stacked[:, i + 1]) for i in range(0, stacked.shape[1], 2)]

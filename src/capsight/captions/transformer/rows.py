@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from capsight.inference.vocabulary import END, START
 from capsight.training.task import Indices, batch_size_for, even_batches
 
+BATCH_TOKENS = 1800
 ROW_TOKENS = 128  # A photo with more than this takes several rows.
 MOST_TOKENS = 1000  # Of one caption.
 PADDING = -1  # A target that `token_losses` ignores.
@@ -28,12 +29,11 @@ class Rows:
                 self._rows[-1].append(caption)
                 lengths[-1] += len(caption) + 1
         self.photo_of, self.lengths = np.array(owners), np.array(lengths)
-        self.longest = max(len(caption) for row in self._rows for caption in row)
 
-    def batches(self, random: np.random.Generator, tokens: int) -> list[Indices]:
-        """About so many tokens each. Each is made of rows of like length, to spare padding."""
+    def batches(self, random: np.random.Generator) -> list[Indices]:
+        """Each is made of rows of like length, to spare padding."""
         order = np.argsort(self.lengths * random.uniform(0.9, 1.1, len(self.lengths)))
-        size = batch_size_for(len(order), most=max(2, round(tokens / self.lengths.mean())))
+        size = batch_size_for(len(order), most=max(2, round(BATCH_TOKENS / self.lengths.mean())))
         batches = even_batches(order, size)
         return [batches[index] for index in random.permutation(len(batches))]
 

@@ -2,20 +2,20 @@
 
 import torch
 
-from capsight.captions.transformer.network import Architecture, Network
-from capsight.captions.transformer.runtime import Transformer
-from capsight.inference.vocabulary import SPACE, SPECIAL_WORDS, UNKNOWN, Subwords
+from capsight.captions.transformer.network import Network
+from capsight.inference.vocabulary import SPACE, SPECIAL_WORDS, UNKNOWN, Vocabulary
 
 NEW_WORD_BIAS = -1.0
 
 
 @torch.no_grad()
-def warm_network(source: Transformer, sizes: Architecture, vocabulary: Subwords) -> Network:
-    """A new token starts at the mean of the source's tokens that spell it, if any do."""
-    network, known = Network(sizes, len(vocabulary)), source.vocabulary
-    old = source.network.state_dict()
-    words, biases = old.pop("decoder.words.weight").cpu(), old.pop("decoder.word_bias").cpu()
-    network.load_state_dict(old, strict=False)
+def warm_start(network: Network, vocabulary: Vocabulary, source: Network, known: Vocabulary) -> None:
+    """Copies what fits. A new token starts at the mean of the source's tokens that spell it."""
+    own, old = network.state_dict(), {k: v.cpu() for k, v in source.state_dict().items()}
+    words, biases = old.pop("decoder.words.weight"), old.pop("decoder.word_bias")
+    hint_of = old.pop("hint_of")
+    fitting = {k: v for k, v in old.items() if k in own and v.shape == own[k].shape}
+    network.load_state_dict(fitting, strict=False)
     for token, piece in enumerate(vocabulary.words):
         same = known.ids.get(piece, known.ids.get(piece.lower()))
         spelling = [] if piece in SPECIAL_WORDS else known.encode(piece.lstrip(SPACE).lower())
@@ -25,4 +25,5 @@ def warm_network(source: Transformer, sizes: Architecture, vocabulary: Subwords)
             noise = network.decoder.words.weight[token] * (same is None)
             network.decoder.words.weight[token] = words[parts].mean(0) + noise
         network.decoder.word_bias[token] = NEW_WORD_BIAS if same is None else biases[same]
-    return network
+        if same is not None and "hint_words" in fitting:
+            network.hint_of[token] = hint_of[same]

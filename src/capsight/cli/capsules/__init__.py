@@ -2,7 +2,7 @@
 
 import typer
 
-from capsight.cli.capsules import evaluate, experiments, pictures, predict, train
+from capsight.cli.capsules import evaluate, experiments, export, pictures, predict, train
 
 app = typer.Typer(help="Train and run capsule classifiers.", no_args_is_help=True)
 app.command()(train.train)
@@ -10,5 +10,6 @@ app.command()(evaluate.evaluate)
 app.command()(predict.predict)
 app.command()(pictures.reconstruct)
 app.command()(pictures.perturb)
+app.command()(export.export)
 app.command()(experiments.generate)
 app.command()(experiments.table)

@@ -21,11 +21,11 @@ def evaluate(
     from capsight.capsules.datasets import choose_split
     from capsight.capsules.evaluation import Evaluation
     from capsight.capsules.inputs import Inputs
-    from capsight.capsules.model import CapsuleModel
     from capsight.capsules.pictures import confusion_matrix
+    from capsight.loading import load_capsules
 
     refuse_existing(confusion, overwrite)
-    loaded = CapsuleModel.load(model)
+    loaded = load_capsules(model)
     inputs = Inputs.read(choose_split(data, split), loaded.config, loaded.backbone)
     evaluation = Evaluation.of(loaded, inputs)
     summary = evaluation.summary()

@@ -26,11 +26,11 @@ def reconstruct(
     """Draw images beside their reconstructions."""
     import numpy as np
 
-    from capsight.capsules.model import CapsuleModel
     from capsight.capsules.pictures import reconstructions
+    from capsight.loading import load_capsules
 
     refuse_existing(out, overwrite)
-    loaded, photos, pixels = CapsuleModel.load(model), _images_in(paths)[:count], []
+    loaded, photos, pixels = load_capsules(model), _images_in(paths)[:count], []
     for photo in photos:
         try:
             pixels.append(loaded.config.pixels(photo))
@@ -49,11 +49,11 @@ def perturb(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw what each dimension of an image's capsule stands for."""
-    from capsight.capsules.model import CapsuleModel
     from capsight.capsules.pictures import perturbations
+    from capsight.loading import load_capsules
 
     refuse_existing(out, overwrite)
-    loaded, photos = CapsuleModel.load(model), _images_in([path])
+    loaded, photos = load_capsules(model), _images_in([path])
     if index >= len(photos):
         raise CapsightError(f"--index {index}: {path} has {len(photos)} images, counted from 0.")
     try:

@@ -19,14 +19,14 @@ def predict(
     """Label images. The built-in model reads handwritten digits."""
     photos = in_shard(photos_of(paths), shard)
 
-    from capsight.capsules.model import CapsuleModel
     from capsight.inference.classifier import prediction_stream
+    from capsight.loading import load_capsules
 
-    loaded = CapsuleModel.load(model)
+    loaded = load_capsules(model)
     several = ["labels"] if loaded.config.labels_per_image != 1 else []
     columns = ["path", *several, "label", "confidence", "error"]
     chosen = format_for(form, output).replace("coco", "jsonl")
     rows_out = Output(output, RowFormat(format_for(chosen, None), columns), overwrite)
     photos = [photo for photo in photos if not rows_out.has(photo)]
-    results = prediction_stream(photos, loaded.config, loaded.lengths)
+    results = prediction_stream(photos, loaded)
     print_rows(map(as_row, results), len(photos), rows_out)

@@ -4,14 +4,16 @@ import logging
 from collections import defaultdict
 
 from capsight.captions.datasets import Request, find_source, recognise
-from capsight.captions.transformer.indexing import build_index
-from capsight.captions.transformer.runtime import Transformer
-from capsight.captions.transformer.text_task import TextTask
-from capsight.captions.transformer.warm_start import warm_network
+from capsight.captions.text.indexing import build_knowledge, hint_table
+from capsight.captions.text.runtime import TextModel
+from capsight.captions.text.task import TextTask
+from capsight.captions.transformer import style
+from capsight.captions.transformer.network import Network
+from capsight.captions.transformer.warm_start import warm_start
 from capsight.errors import CapsightError
 from capsight.files.model_folder import BUILT_IN, ModelFolder
 from capsight.files.text import read_list
-from capsight.inference.vocabulary import STOPS, Subwords
+from capsight.inference.vocabulary import Subwords
 from capsight.training.task import Recipe
 
 log = logging.getLogger(__name__)
@@ -34,20 +36,25 @@ def prepare(request: Request) -> tuple[TextTask, Recipe]:
         )
     if len(scenes) < ENOUGH_SCENES:
         log.warning("With %d captions, the model will know only their subjects.", len(scenes))
-    source = Transformer.load(ModelFolder(BUILT_IN / "captioner"))
+    source = TextModel.load(ModelFolder(BUILT_IN / "captioner"))
     texts = [text for scene in scenes for text in scene]
     vocabulary = Subwords.from_captions(texts, min_count=1)
     tokens = [[vocabulary.encode(text) for text in scene] for scene in scenes]
-    index = build_index(scenes, tokens, vocabulary, source.keywords, source.space)
-    longest = max(len(caption) for scene in tokens for caption in scene)
-    one_sentence = not any(f"{stop} " in text for text in texts for stop in STOPS)
-    search = source.options.model_copy(
-        update={"max_length": min(longest, 1000), "tidy": one_sentence}
+    keywords, space = source.knowledge.keywords, source.knowledge.space
+    knowledge = build_knowledge(scenes, tokens, vocabulary, keywords, space)
+    hints = hint_table(tokens, vocabulary, knowledge)
+    sizes = {"hinted_words": len(hints["hint_words"]) - 1}
+    search = {"max_length": style.longest(tokens), "tidy": style.are_sentences(texts)}
+    config = source.config.model_copy(
+        update={
+            "architecture": source.config.architecture.model_copy(update=sizes),
+            "search": source.config.search.model_copy(update=search),
+        }
     )
-    config = source.config.model_copy(update={"search": search})
-    network = warm_network(source, config.architecture, vocabulary)
-    model = Transformer(config, network, vocabulary, source.space, index, source.keywords)
-    return TextTask(model, tokens), RECIPE
+    network = Network(config.architecture, len(vocabulary))
+    warm_start(network, vocabulary, source.network, source.vocabulary)
+    network.load_state_dict(hints, strict=False)
+    return TextTask(TextModel(config, network, vocabulary, knowledge), tokens), RECIPE
 
 
 def _scenes(request: Request) -> list[list[str]]:

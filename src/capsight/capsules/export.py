@@ -1,0 +1,33 @@
+"""`capsight capsules export`: a classifier as a folder that runs with ONNX Runtime alone."""
+
+import torch
+from torch import Tensor
+
+from capsight.capsules.model import CapsuleModel
+from capsight.capsules.network import CLASS_CAPSULE_DIM
+from capsight.files.model_folder import ModelFolder
+from capsight.graphs import graph_of, serialised
+from capsight.inference.exported import ClassifierExport
+from capsight.inference.sessions import CAPSULES, DECODER, ENCODER
+from capsight.vision.export import encoder_graph
+
+
+def export_classifier(source: ModelFolder, out: ModelFolder, int8: bool) -> None:
+    model = CapsuleModel.load(source.path, exact=True)
+    config, network, files = model.config, model.network.cpu(), {}
+
+    def from_pixels(pixels: Tensor) -> Tensor:
+        return network(pixels.float().permute(0, 3, 1, 2) / 255)
+
+    if model.backbone:
+        inputs, capsules = {"features": torch.ones(2, *model.backbone.shape)}, network.forward
+        files[ENCODER] = encoder_graph(model.backbone, int8)
+    else:
+        size, capsules = config.preprocessing.size, from_pixels
+        inputs = {"pixels": torch.ones(2, size, size, config.channels, dtype=torch.uint8)}
+    graphs = {CAPSULES: graph_of(network, capsules, inputs, ["capsules"], dict.fromkeys(inputs, (0,)))}
+    if config.reconstruction:
+        masked = {"masked": torch.ones(2, len(config.labels), CLASS_CAPSULE_DIM)}
+        graphs[DECODER] = graph_of(network, model.drawn, masked, ["images"], {"masked": [0]})
+    files |= {name: serialised(graph, int8, products=False) for name, graph in graphs.items()}
+    out.save(ClassifierExport(int8=int8, **config.model_dump(exclude={"kind"})), {}, files)

@@ -1,0 +1,137 @@
+"""How `best` starts and trains, as the captions call for."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from capsight.captions.best.bridges import GRID, BridgeName
+from capsight.captions.best.runtime import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
+from capsight.captions.best.task import BestTask
+from capsight.captions.datasets import Dataset
+from capsight.captions.featured import Featured
+from capsight.captions.text.runtime import TextModel
+from capsight.captions.transformer import style
+from capsight.captions.transformer.network import Architecture
+from capsight.captions.transformer.warm_start import warm_start
+from capsight.errors import CapsightError
+from capsight.files.model_folder import ModelFolder
+from capsight.inference.grounding import unit
+from capsight.inference.rules import SearchOptions
+from capsight.inference.vocabulary import SPECIAL_WORDS, Subwords
+from capsight.training.task import Polish, Recipe
+from capsight.vision.patches import patch_backbone
+from capsight.vision.siglip import SIGLIP
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BRIDGE: BridgeName = "pool"
+WARM = Recipe(epochs=8, learning_rate=1e-3, weight_decay=0.05)
+COLD = Recipe(epochs=12, learning_rate=1.5e-3, weight_decay=0.05)
+POLISH_SHARE, POLISH_RATE = 0.6, 2e-4
+DROPOUT, MOST_PIECES = 0.1, 6000
+FEW_PHOTOS, FEWEST_JUDGED, SAMPLED_PHOTOS = 200, 20, 2000
+Source = TextModel | BestModel
+
+
+def prepare(
+    dataset: Dataset,
+    backbone_name: str | None,
+    bridge: BridgeName | None,
+    start_from: str | None,
+    self_critical: bool,
+) -> tuple[BestTask, Recipe]:
+    records = dataset.split("train"), dataset.split("val")
+    texts = [caption for record in records[0] for caption in record.captions]
+    english, sentences = style.is_english(texts), style.are_sentences(texts)
+    source = _source(start_from) if start_from or english else None
+    name = backbone_name or (source.config.backbone if source else SIGLIP)
+    backbone = patch_backbone(name, GRID)
+    if len(records[0]) < FEW_PHOTOS:
+        log.warning(
+            "With %d training photos, expect the model to repeat their captions and miss other "
+            "subjects, and its scores to be rough. Some hundreds work well.",
+            len(records[0]),
+        )
+    training, validation = (Featured.extract(split, backbone) for split in records)
+
+    vocabulary = _vocabulary(texts, source)
+    tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
+    same_sight = source is not None and source.config.backbone == name
+    config = BestConfig(
+        architecture=_architecture(source, same_sight, backbone.shape[-1], bridge),
+        backbone=name,
+        preprocessing=backbone.preprocessing,
+        search=SearchOptions(
+            length_penalty=1, max_length=style.longest(tokens), tidy=english and sentences
+        ),
+    )
+    network = PhotoNetwork(config.architecture, len(vocabulary))
+    if source:
+        warm_start(network, vocabulary, source.network, source.vocabulary)
+    if not same_sight:
+        _fit_gists(network, training)
+    elif isinstance(source, TextModel):
+        network.centre.copy_(torch.tensor(source.knowledge.space.photo_mean))
+        network.basis.copy_(torch.tensor(source.knowledge.space.basis))
+
+    # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
+    several = min(np.mean([len(photo) for photo in s.captions]) for s in (training, validation)) > 1.5
+    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
+    task = BestTask(BestModel(config, network, vocabulary), training, tokens, validation, by_cider)
+    return task, _recipe(task, WARM if source else COLD, polished=by_cider and self_critical)
+
+
+def _source(model: str | None) -> Source:
+    folder = ModelFolder.locate_or_built_in(model, "captioner")
+    match kind := folder.kind():
+        case "text":
+            return TextModel.load(folder)
+        case "best":
+            return BestModel.load(folder)
+    raise CapsightError(f"--start-from {model} is of kind {kind!r}. Give a best or text model.")
+
+
+def _vocabulary(texts: list[str], source: Source | None) -> Subwords:
+    """The captions' own pieces, and the words that the source knows well."""
+    own = Subwords.from_captions(texts, min_count=2, most=MOST_PIECES)
+    if source is None:
+        return own
+    known = source.vocabulary
+    if isinstance(source, TextModel):
+        kept = np.flatnonzero(source.network.hint_of.cpu().numpy() | known.minor)
+    else:
+        kept = np.arange(len(known))
+    pieces = {*own.words, *(known.words[token] for token in kept)} - set(SPECIAL_WORDS)
+    return Subwords([*SPECIAL_WORDS, *sorted(pieces)])
+
+
+def _architecture(
+    source: Source | None, same_sight: bool, backbone_width: int, bridge: BridgeName | None
+) -> PhotoArchitecture:
+    sizes = (source.config.architecture if source else Architecture()).model_dump()
+    sizes |= {"dropout": DROPOUT, "backbone_width": backbone_width}
+    sizes["bridge"] = bridge or sizes.get("bridge", DEFAULT_BRIDGE)
+    if not same_sight:  # The hinted words are in the source's space.
+        sizes["hinted_words"] = 0
+    return PhotoArchitecture.model_validate(sizes)
+
+
+def _fit_gists(network: PhotoNetwork, training: Featured) -> None:
+    """Sets the gists' centre and main directions from the photos themselves."""
+    places = np.arange(0, len(training.records), 1 + len(training.records) // SAMPLED_PHOTOS)
+    parts = np.array_split(places, 1 + len(places) // 64)
+    wholes = torch.tensor(np.concatenate([unit(training.features[part][:, 0]) for part in parts]))
+    centred = wholes - wholes.mean(0)
+    axes = torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, : network.basis.shape[1]]
+    network.centre.copy_(wholes.mean(0))
+    network.basis.zero_()[:, : axes.shape[1]] = axes
+
+
+def _recipe(task: BestTask, base: Recipe, polished: bool) -> Recipe:
+    if polished:
+        return replace(base, polish=Polish(POLISH_SHARE, POLISH_RATE, task.sampled_inputs))
+    # A small data set has few steps an epoch, and needs more epochs to learn a style.
+    steps = len(task.batches(np.random.default_rng(0)))
+    return replace(base, epochs=max(base.epochs, min(40, 400 // steps)), patience=4)

@@ -1,0 +1,16 @@
+import logging
+
+from capsight.cli import options
+
+log = logging.getLogger(__name__)
+
+
+def export(out: options.Out, model: options.Model = None, int8: options.Int8 = False) -> None:
+    """Make a folder that runs a captioner with ONNX Runtime alone."""
+    from capsight.captions.export import export_captioner
+    from capsight.files.model_folder import ModelFolder
+
+    folder = ModelFolder(out)
+    folder.require_vacant_for_graphs()
+    export_captioner(ModelFolder.locate_or_built_in(model, "captioner"), folder, int8)
+    log.info("Exported to %s", out)

@@ -1,0 +1,85 @@
+"""An export's graphs, run by ONNX Runtime."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import psutil
+from numpy.typing import NDArray
+
+from capsight.errors import CapsightError
+from capsight.files.model_folder import ModelFolder
+from capsight.inference.preprocessing import Pixels, Preprocessing
+
+ENCODER, START, STEP = "encoder.onnx", "start.onnx", "step.onnx"
+CAPSULES, DECODER = "capsules.onnx", "decoder.onnx"
+MOST_THREADS = 16  # Past this, the search's Python code cannot keep up.
+
+
+def thread_count() -> int:
+    """One for each core that this process may use, unless OMP_NUM_THREADS says otherwise."""
+    if (wanted := os.environ.get("OMP_NUM_THREADS", "")).isdecimal() and int(wanted):
+        return int(wanted)
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else MOST_THREADS
+    return min(psutil.cpu_count(logical=False) or allowed, allowed, MOST_THREADS)
+
+
+class Graph:
+    """A call stays on its caller's thread, and several threads may call at once."""
+
+    def __init__(self, folder: ModelFolder, name: str) -> None:
+        options, file = onnxruntime.SessionOptions(), folder.verified(name)
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        try:
+            self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors share no narrower base.
+            raise CapsightError(f"{file} cannot be loaded ({error}). Export again.") from error
+        self._names = [given.name for given in self._session.get_inputs()]
+
+    def __call__(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
+        return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+
+
+class GraphEncoder:
+    def __init__(self, folder: ModelFolder, preprocessing: Preprocessing) -> None:
+        self.preprocessing, self._folder = preprocessing, folder
+        self._graph = Graph(folder, ENCODER)
+
+    def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
+        """One photo a call, since int8's scales would be shared by a batch."""
+        if len(pixels) == 1:
+            return self._graph(pixels)[0].astype(np.float16)
+        with ThreadPoolExecutor(thread_count()) as pool:
+            return np.concatenate(list(pool.map(self, pixels[:, None])))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self._folder.digests()[ENCODER][:24]
+
+
+class GraphStepper:
+    """The graphs take one photo, for the same reason. Several are run one after another."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self._start, self._step = Graph(folder, START), Graph(folder, STEP)
+
+    def start(self, inputs: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        return _joined([self._start(one) for one in inputs[:, None]])
+
+    def step(
+        self, tokens: NDArray[np.int64], state: NDArray[Any], *photos: NDArray[Any]
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        count = len(photos[0])
+        shares = zip(*(np.split(part, count) for part in (tokens, state, *photos)), strict=True)
+        scores, state = _joined([self._step(*share) for share in shares])
+        return scores, state
+
+
+def _joined(outputs: list[list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    if len(outputs) == 1:
+        return outputs[0]
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]

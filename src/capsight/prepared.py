@@ -1,0 +1,78 @@
+"""Runs a captioner from an int8 export, which is made once and kept in the cache."""
+
+import hashlib
+import logging
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from capsight.errors import CapsightError
+from capsight.files.model_folder import CONFIG, WEIGHTS, ModelFolder
+from capsight.files.places import cache_folder
+from capsight.inference.captioner import Pipeline
+from capsight.inference.grounding import Floats
+
+log = logging.getLogger(__name__)
+
+GRAPHS_VERSION = 1  # Raise it with any change to what the graphs compute.
+
+
+def has_gpu() -> bool:
+    """Asks torch only where there is reason to, since importing it takes seconds."""
+    if not os.environ.get("CAPSIGHT_DEVICE") and not shutil.which("nvidia-smi"):
+        return False
+    if os.environ.get("CAPSIGHT_DEVICE", "").lower() == "cpu":
+        return False
+    from capsight.devices import default_device
+
+    return default_device().type != "cpu"
+
+
+def prepared_pipeline(source: ModelFolder, merge_tokens: bool) -> Pipeline:
+    from capsight.inference.exported import load_exported
+
+    files = (source.existing(name).read_bytes() for name in (CONFIG, WEIGHTS))
+    key = hashlib.sha256(b"".join(hashlib.sha256(file).digest() for file in files)).hexdigest()
+    name = key[:24] + ("-merged" if merge_tokens else "")
+    folder = ModelFolder(cache_folder() / f"graphs-{GRAPHS_VERSION}" / name)
+    try:
+        return load_exported(folder, _embed_words)
+    except CapsightError:  # It is not there yet, or it is damaged.
+        _prepare(source, folder, merge_tokens)
+        return load_exported(folder, _embed_words)
+
+
+def _prepare(source: ModelFolder, out: ModelFolder, merge_tokens: bool) -> None:
+    """In a process of its own, which takes torch and some gigabytes away with it."""
+    log.info("Preparing the model for this CPU. It takes about a minute, once.")
+    arguments = [source.path, out.path, str(merge_tokens)]
+    command = [sys.executable, "-P", "-m", __name__, *arguments]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
+    if done.returncode:
+        cause = done.stdout.strip() or f"Preparing ended with status {done.returncode}."
+        raise CapsightError(cause)
+
+
+def _embed_words(words: Sequence[str]) -> Floats:
+    from capsight.vision.texts import embed_words
+
+    return embed_words(words)
+
+
+def _main(source: str, out: str, merge_tokens: str) -> None:
+    from capsight.captions.export import export_captioner
+
+    try:
+        export_captioner(ModelFolder(Path(source)), ModelFolder(Path(out)), True, merge_tokens == "True")
+    except (CapsightError, OSError) as error:
+        print(error)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])
