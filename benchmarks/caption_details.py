@@ -12,7 +12,10 @@ import capsight
 from capsight.captions.datasets import Request, read_dataset
 from capsight.metrics.objects import named
 
-SEXES = {"male": r"\b(man|men|boys?|guys?|male|his)\b", "female": r"\b(wom[ae]n|girls?|lady|ladies|female|her)\b"}
+SEXES = {
+    "male": r"\b(man|men|boys?|guys?|male|his)\b",
+    "female": r"\b(wom[ae]n|girls?|lady|ladies|female|her)\b",
+}
 
 records = read_dataset(Request(DATA / "coco")).split("val")
 detected = json.loads((DATA / "coco/annotations/objects_val.json").read_text())
@@ -21,7 +24,10 @@ results = capsight.load().caption([record.path for record in records], keywords=
 
 def is_confirmed(keyword, record):
     text, stem = " ".join(record.captions).lower(), re.sub(r"(ing|e?s)$", "", keyword.split()[-1])
-    return bool(re.search(rf"\b{stem}", text) or named(keyword) & {*named(text), *detected[record.path.name]})
+    return bool(
+        re.search(rf"\b{stem}", text)
+        or named(keyword) & {*named(text), *detected[record.path.name]}
+    )
 
 
 def precision(photos):
@@ -41,6 +47,11 @@ def unsupported(captions):
 
 
 each = sum(len(result.keywords) for result in results) / len(results)
-print(f"{each:.1f} keywords a photo, {precision(records):.0f}% confirmed, {precision(records[::-1]):.0f}% by chance")
-model, person = unsupported([r.caption for r in results]), unsupported([r.captions[0] for r in records])
+print(
+    f"{each:.1f} keywords a photo, {precision(records):.0f}% confirmed, {precision(records[::-1]):.0f}% by chance"
+)
+model, person = (
+    unsupported([r.caption for r in results]),
+    unsupported([r.captions[0] for r in records]),
+)
 print(f"gendered words that the references lack: model {model}, a person {person}")

@@ -45,7 +45,7 @@ def through_resnet(mixed):
     ids = [torch.tensor([0, *model.vocabulary.encode(r.captions[0])[:11], 1]) for r in records]
     tokens = torch.nn.utils.rnn.pad_sequence(ids, batch_first=True)
     with torch.autocast("cpu", enabled=mixed):
-        logits = model.decoder(encoder(torch.from_numpy(images).contiguous()), tokens)
+        logits = model.network.decoder(encoder(torch.from_numpy(images).contiguous()), tokens)
         loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), tokens.flatten())
     step(loss)
 

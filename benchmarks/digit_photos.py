@@ -24,6 +24,9 @@ def on_paper(digit):
 
 examples = choose_split(DATA / "mnist", "test").select(range(COUNT))
 model = capsight.load(BUILT_IN / "digits")
-for name, images in (("originals", examples.photos()), ("on paper", map(on_paper, examples.photos()))):
+for name, images in (
+    ("originals", examples.photos()),
+    ("on paper", map(on_paper, examples.photos())),
+):
     results = zip(model.predict(images), examples.labels, strict=True)
     print(f"{name}: {sum((r.label,) != labels for r, labels in results)} of {COUNT} wrong")

@@ -33,3 +33,11 @@ def classic(coco, tmp_path_factory):
     out = tmp_path_factory.mktemp("classic") / "model"
     capsight("train", coco, "--out", out, "--preset", "classic", "--epochs", 12).ok()
     return out
+
+
+@pytest.fixture(scope="session")
+def best(coco, tmp_path_factory):
+    """Likewise a `best` model, with the bridge that has the most to go wrong."""
+    out = tmp_path_factory.mktemp("best") / "model"
+    capsight("train", coco, "--out", out, "--bridge", "capsules", "--epochs", 20).ok()
+    return out

@@ -48,7 +48,7 @@ def prepared_pipeline(source: ModelFolder, merge_tokens: bool) -> Pipeline:
 def _prepare(source: ModelFolder, out: ModelFolder, merge_tokens: bool) -> None:
     """In a process of its own, which takes torch and some gigabytes away with it."""
     log.info("Preparing the model for this CPU. It takes about a minute, once.")
-    arguments = [source.path, out.path, str(merge_tokens)]
+    arguments = map(str, (source.path, out.path, merge_tokens))
     command = [sys.executable, "-P", "-m", __name__, *arguments]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True)
     if done.returncode:
@@ -66,7 +66,9 @@ def _main(source: str, out: str, merge_tokens: str) -> None:
     from capsight.captions.export import export_captioner
 
     try:
-        export_captioner(ModelFolder(Path(source)), ModelFolder(Path(out)), True, merge_tokens == "True")
+        export_captioner(
+            ModelFolder(Path(source)), ModelFolder(Path(out)), True, merge_tokens == "True"
+        )
     except (CapsightError, OSError) as error:
         print(error)
         sys.exit(2)

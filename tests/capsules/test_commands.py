@@ -66,7 +66,9 @@ def test_many_colour_classes_do_not_stall(tmp_path):
     (data / "red A/broken.png").write_text("no image")
     trained = capsules("train", data, "--out", out, "--epochs", 6, "--augment", "none").ok()
     assert "broken.png" in trained.err
-    assert capsules("evaluate", data, "--model", out, "--json").json()["error"] < 65  # Chance is 99.
+    assert (
+        capsules("evaluate", data, "--model", out, "--json").json()["error"] < 65
+    )  # Chance is 99.
 
 
 def test_several_labels_an_image(tmp_path):

@@ -4,9 +4,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsight.captions.stepping import TorchStepper
 from capsight.captions.transformer.losses import token_losses
-from capsight.captions.transformer.network import Architecture, CachedDecoding, Inputs, Network
+from capsight.captions.transformer.network import Architecture, Network
 from capsight.captions.transformer.rows import pack
+from capsight.inference.decoding import SteppedDecoding
 from capsight.inference.vocabulary import Subwords
 from capsight.metrics.objects import object_scores
 
@@ -14,16 +16,19 @@ from capsight.metrics.objects import object_scores
 @pytest.fixture
 def network():
     torch.manual_seed(0)
-    return Network(Architecture(width=64, layers=2, gist_width=8), vocab_size=9).eval()
+    network = Network(Architecture(width=64, layers=2, gist_width=8, hinted_words=2), vocab_size=9)
+    network.hint_of.random_(3)
+    network.hint_words.random_(-127, 127)
+    return network.eval()
 
 
 @torch.no_grad()
 def test_cached_steps_equal_a_packed_row(network):
-    inputs = Inputs(torch.randn(3, 8), torch.rand(3, 9))
+    inputs = torch.randn(3, 8)
     tokens, positions, _ = pack([[[3, 4], [5, 6]]] * 3)
     whole = network(inputs, tokens, positions).log_softmax(2)
 
-    decoding = CachedDecoding(network, inputs)
+    decoding = SteppedDecoding(TorchStepper(network), inputs.numpy())
     decoding.step(np.zeros(3, int))
     decoding.reorder(np.array([0, 0, 2, 2]))
     decoding.step(np.array([3, 5, 3, 5]))

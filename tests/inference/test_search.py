@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from capsight.inference.rules import SearchOptions
-from capsight.inference.search import search
+from capsight.inference.search import _top, _top_of_many, search
 from capsight.inference.vocabulary import END, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 
 VOCABULARY = Vocabulary([*SPECIAL_WORDS, "dog", "runs", "."])
@@ -37,6 +37,13 @@ def run(photos, bias=0, **options):
 def log_probability(photo, tokens):
     model = RandomModel([photo])
     return sum(model.step([a])[0, b] for a, b in zip((START, *tokens), (*tokens, END), strict=True))
+
+
+@given(seeds, st.integers(1, 3000), st.integers(1, 40))
+def test_the_top_by_blocks_equals_the_plain_top(seed, width, count):
+    values = np.random.default_rng(seed).normal(size=(2, width))
+    quick, plain = _top_of_many(values, count), _top(values, count)
+    np.testing.assert_array_equal(np.array(quick)[..., :width], plain)
 
 
 @given(st.lists(seeds, min_size=1, max_size=5), st.integers(1, 8))

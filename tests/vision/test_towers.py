@@ -5,8 +5,9 @@ import transformers
 from support import sample_photo
 
 from capsight.errors import CapsightError
+from capsight.vision.lean import FAST_MERGES, LeanTower
 from capsight.vision.patches import patch_backbone
-from capsight.vision.siglip import SIGLIP
+from capsight.vision.siglip import SIGLIP, ImageTower, Sizes, load_tower
 from capsight.vision.texts import embed_texts
 
 
@@ -26,3 +27,15 @@ def test_a_model_that_sees_nothing_is_refused(tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path)
     with pytest.raises(CapsightError, match="no patch features"):
         patch_backbone(str(tmp_path), 2)
+
+
+@torch.no_grad()
+def test_the_lean_tower_equals_its_plain_twin_and_merging_stays_close():
+    tower = load_tower(ImageTower, SIGLIP, Sizes(), torch.float32)
+    image = torch.tensor(np.asarray(sample_photo(size=(224, 224))) / 127.5 - 1).float()
+    images = image.permute(2, 0, 1)[None]
+    plain = tower(images)
+    torch.testing.assert_close(LeanTower(tower, {})(images), plain, atol=0.01, rtol=0.001)
+    merged = LeanTower(tower, FAST_MERGES)(images)
+    assert merged.last_hidden_state.shape[1] == 76
+    assert torch.cosine_similarity(merged.pooler_output, plain.pooler_output) > 0.95

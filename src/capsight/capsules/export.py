@@ -16,16 +16,18 @@ def export_classifier(source: ModelFolder, out: ModelFolder, int8: bool) -> None
     model = CapsuleModel.load(source.path, exact=True)
     config, network, files = model.config, model.network.cpu(), {}
 
-    def from_pixels(pixels: Tensor) -> Tensor:
-        return network(pixels.float().permute(0, 3, 1, 2) / 255)
+    def capsules(values: Tensor) -> Tensor:
+        return network(values if model.backbone else values.float().permute(0, 3, 1, 2) / 255)
 
     if model.backbone:
-        inputs, capsules = {"features": torch.ones(2, *model.backbone.shape)}, network.forward
+        inputs = {"features": torch.ones(2, *model.backbone.shape)}
         files[ENCODER] = encoder_graph(model.backbone, int8)
     else:
-        size, capsules = config.preprocessing.size, from_pixels
+        size = config.preprocessing.size
         inputs = {"pixels": torch.ones(2, size, size, config.channels, dtype=torch.uint8)}
-    graphs = {CAPSULES: graph_of(network, capsules, inputs, ["capsules"], dict.fromkeys(inputs, (0,)))}
+    graphs = {
+        CAPSULES: graph_of(network, capsules, inputs, ["capsules"], dict.fromkeys(inputs, (0,)))
+    }
     if config.reconstruction:
         masked = {"masked": torch.ones(2, len(config.labels), CLASS_CAPSULE_DIM)}
         graphs[DECODER] = graph_of(network, model.drawn, masked, ["images"], {"masked": [0]})

@@ -56,7 +56,9 @@ class Inputs:
     targets: NDArray[np.bool_]  # [N, classes]
 
     @classmethod
-    def read(cls, split: Examples, config: ClassifierSettings, backbone: Encoder | None) -> "Inputs":
+    def read(
+        cls, split: Examples, config: ClassifierSettings, backbone: Encoder | None
+    ) -> "Inputs":
         """Unreadable images are named and left out."""
         targets = split.targets(config.labels)
         if backbone:

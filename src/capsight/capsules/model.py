@@ -36,6 +36,7 @@ class CapsuleModel:
     @classmethod
     def load(cls, model: Path, exact: bool = False) -> "CapsuleModel":
         folder = ModelFolder(model)
+        folder.refuse_export()
         if (kind := folder.kind()) != "capsules":
             raise CapsightError(f"{folder.path} holds a model of kind {kind!r}, not 'capsules'.")
         config = folder.config(ClassifierConfig)

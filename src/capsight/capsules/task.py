@@ -24,7 +24,7 @@ class CapsuleLoss(nn.Module):
     def __init__(self, network: nn.Module, classes: int) -> None:
         super().__init__()
         self.network = network
-        # The paper's 0.5 suits nine absent classes. Hundreds of them would outweigh the present one.
+        # The paper's 0.5 suits nine absent classes. Hundreds would outweigh the present one.
         self.absent_weight = 0.5 * min(1, 9 / (classes - 1)) ** 0.5
 
     def forward(self, inputs: Tensor, targets: Tensor) -> Tensor:

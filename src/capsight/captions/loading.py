@@ -15,4 +15,5 @@ def load_model(folder: ModelFolder) -> Classic | TextModel | BestModel:
             return TextModel.load(folder)
         case "best":
             return BestModel.load(folder)
+    folder.refuse_export()
     raise CapsightError(f"{folder.path} holds a model of kind {kind!r}, which cannot caption.")

@@ -14,9 +14,12 @@ from capsight.cli import (
     caption,
     data,
     evaluate,
+    explain,
     export,
     import_checkpoints,
+    label,
     score,
+    serve,
     train,
 )
 from capsight.errors import CapsightError
@@ -29,10 +32,13 @@ app = typer.Typer(
 app.command()(caption.caption)
 app.command()(apply.apply)
 app.command()(data.data)
+app.command()(label.label)
 app.command()(train.train)
 app.command()(evaluate.evaluate)
 app.command()(score.score)
+app.command()(explain.explain)
 app.command()(export.export)
+app.command()(serve.serve)
 app.command("import")(import_checkpoints.import_checkpoints)
 app.add_typer(capsules.app, name="capsules")
 

@@ -9,7 +9,9 @@ def train(
     data: options.Data,
     out: options.Out,
     images: options.Images = None,
-    preset: Annotated[str | None, Option(help="best (default), classic, or text for captions alone.")] = None,
+    preset: Annotated[
+        str | None, Option(help="best (default), classic, or text for captions alone.")
+    ] = None,
     backbone: options.Backbone = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,

@@ -75,6 +75,10 @@ class ModelFolder:
             )
         return header.kind
 
+    def refuse_export(self) -> None:
+        if self.kind().startswith("onnx-"):
+            raise CapsightError(f"{self.path} is an export. Give the model that it was made from.")
+
     def config(self, shape: type[Config]) -> Config:
         return read_json(self.path / CONFIG, shape, f"a valid {self.kind()} configuration")
 

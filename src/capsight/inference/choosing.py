@@ -49,7 +49,9 @@ class Judge:
         run = vocabulary.scored_run(hypothesis.tokens for hypothesis in found)
         ciders = self._index.consensus(run, self._sight.near[photo], self._sight.weights[photo])
         candidates = []
-        for hypothesis, cider, odd in zip(found, ciders, self._index.cider.oddities(run), strict=True):
+        for hypothesis, cider, odd in zip(
+            found, ciders, self._index.cider.oddities(run), strict=True
+        ):
             named = self._things.named_by(hypothesis.tokens)
             steering = float(self._doubt[photo, named].sum())
             plain = Hypothesis(hypothesis.tokens, hypothesis.log_probability + steering)

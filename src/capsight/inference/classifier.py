@@ -67,6 +67,10 @@ class CapsuleRuntime(Protocol):
         """[B, J, D] with the absent classes zeroed, to [B, H, W, channels] from 0 to 1."""
 
 
+def capsules_of(model: CapsuleRuntime, pixels: Pixels) -> NDArray[np.float32]:
+    return model.capsules(model.backbone(pixels) if model.backbone else pixels)
+
+
 def in_channels(rgb: Pixels, channels: int) -> Pixels:
     return rgb if channels == 3 else np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
 
@@ -93,8 +97,7 @@ class Classifier:
 
 def prediction_stream(photos: Iterable[Photo], model: CapsuleRuntime) -> Iterator[Prediction]:
     def lengths_of(pixels: Pixels) -> NDArray[np.float32]:
-        values = model.backbone(pixels) if model.backbone else pixels
-        return np.linalg.norm(model.capsules(values), axis=2)
+        return np.linalg.norm(capsules_of(model, pixels), axis=2)
 
     config = model.config
     for path, lengths in apply_in_batches(photos, config.pixels, lengths_of, BATCH):

@@ -25,13 +25,20 @@ class Preprocessing(Section):
         """[size, size, 3]"""
         # Half as much again, so that the resampling filter and not the JPEG decoder sets the look.
         image = open_photo(photo, at_least=(self.crop_from or self.size) * 3 // 2)
-        box = None
-        if self.crop_from:
-            side = min(image.size) * min(1, self.size / self.crop_from)
-            left, top = (image.width - side) / 2, (image.height - side) / 2
-            box = (left, top, left + side, top + side)
         resample = Image.Resampling[self.resample.upper()]
-        return np.asarray(image.resize((self.size, self.size), resample, box))
+        return np.asarray(image.resize((self.size, self.size), resample, self._box(image)))
+
+    def view(self, photo: Photo, at_least: int) -> Image.Image:
+        """The part of the photo that the backbone sees, in its own proportions."""
+        image = open_photo(photo, at_least)
+        return image.crop(self._box(image))
+
+    def _box(self, image: Image.Image) -> tuple[float, float, float, float] | None:
+        if not self.crop_from:
+            return None
+        side = min(image.size) * min(1, self.size / self.crop_from)
+        left, top = (image.width - side) / 2, (image.height - side) / 2
+        return left, top, left + side, top + side
 
     def normalise(self, pixels: Pixels) -> NDArray[np.float32]:
         """[B, H, W, 3] to [B, 3, H, W], which stays channels last in memory."""

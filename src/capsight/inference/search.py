@@ -98,7 +98,7 @@ def different(captions: Iterable[str], count: int) -> list[str]:
 def _top_of_many(
     values: NDArray[np.float32], k: int
 ) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
-    """As `_top`, which is its plain twin. The k largest lie in the k blocks with the largest peaks."""
+    """As `_top`, its plain twin. The k largest lie in the k blocks with the highest peaks."""
     starts = np.arange(0, values.shape[1], BLOCK)
     _, blocks = _top(np.maximum.reduceat(values, starts, axis=1), k)
     columns = (BLOCK * blocks[..., None] + np.arange(BLOCK)).reshape(len(values), -1)

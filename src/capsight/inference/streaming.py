@@ -71,7 +71,7 @@ def apply_in_threads(
     model: Callable[[Pixels], Iterable[Result]],
     threads: int,
 ) -> Iterator[tuple[str | None, Result | PhotoError]]:
-    """As `apply_in_batches`, with a photo a thread: no core waits for another's share of a layer."""
+    """As `apply_in_batches`, with a photo a thread: no core waits for another."""
 
     def job(photo: Photo) -> Result:
         [result] = model(read(photo)[None])

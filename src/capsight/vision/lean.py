@@ -22,10 +22,11 @@ class LeanTower(nn.Module):
 
     def forward(self, images: Tensor) -> Output:
         tower, side = self.tower, self.tower.patch_size
-        convolution, positions = tower.embeddings.children()
+        weights = dict(tower.embeddings.named_parameters())
         patches = images[0].unflatten(2, (-1, side)).unflatten(1, (-1, side)).permute(1, 3, 0, 2, 4)
-        x = patches.flatten(2).flatten(0, 1) @ convolution.weight.flatten(1).T
-        x, sizes = x + (convolution.bias + positions.weight), None
+        x = patches.flatten(2).flatten(0, 1) @ weights["patch_embedding.weight"].flatten(1).T
+        x = x + (weights["patch_embedding.bias"] + weights["position_embedding.weight"])
+        sizes = None
         for index, layer in enumerate(tower.encoder["layers"].children()):
             assert isinstance(layer, Layer)
             x, keys = _attend(layer, x, sizes)

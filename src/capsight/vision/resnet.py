@@ -70,8 +70,10 @@ class Bottleneck(nn.Module):
 
 def resnet(architecture: str = "resnet50") -> nn.Sequential:
     """[B, 3, H, W] to [B, D, 1, 1], with untrained weights. The last layer is the pooling."""
-    block, widening = (BasicBlock, 1) if architecture in ("resnet18", "resnet34") else (Bottleneck, 4)
-    stages, channels = [], 64
+    block, widening = (
+        (BasicBlock, 1) if architecture in ("resnet18", "resnet34") else (Bottleneck, 4)
+    )
+    stages, channels = list[nn.Module](), 64
     for width, depth in zip((64, 128, 256, 512), DEPTHS[architecture], strict=True):
         first = block(channels, width, 2 if stages else 1)
         channels = widening * width

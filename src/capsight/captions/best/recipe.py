@@ -77,7 +77,9 @@ def prepare(
         network.basis.copy_(torch.tensor(source.knowledge.space.basis))
 
     # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
-    several = min(np.mean([len(photo) for photo in s.captions]) for s in (training, validation)) > 1.5
+    several = (
+        min(np.mean([len(photo) for photo in s.captions]) for s in (training, validation)) > 1.5
+    )
     by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
     task = BestTask(BestModel(config, network, vocabulary), training, tokens, validation, by_cider)
     return task, _recipe(task, WARM if source else COLD, polished=by_cider and self_critical)

@@ -36,7 +36,7 @@ class BestConfig(DirectConfig):
 
 
 class PhotoNetwork(Network):
-    """Its inputs are a backbone's features, [P, 1 + GRID², F]: the whole photo, then its patches."""
+    """Its inputs are a backbone's features, [P, 1 + GRID², F]: the whole photo, then patches."""
 
     centre: Tensor  # [F] of whole photos, each of length 1
     basis: Tensor  # [F, R]

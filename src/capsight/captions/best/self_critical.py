@@ -72,7 +72,9 @@ def sample(network: Network, inputs: Tensor, longest: int) -> list[list[list[int
             logits[..., [START, UNKNOWN]] = -torch.inf
             # One random number a row, where `multinomial` would draw one for every word.
             totals = logits.flatten(0, 1).float().softmax(1).cumsum_(1)
-            drawn = torch.searchsorted(totals, totals[:, -1:] * (1 - torch.rand_like(totals[:, :1])))
+            drawn = torch.searchsorted(
+                totals, totals[:, -1:] * (1 - torch.rand_like(totals[:, :1]))
+            )
             written.append(drawn.masked_fill(ended, END))
             ended |= drawn == END
     rows = torch.cat(written[1:], dim=1).unflatten(0, (-1, SAMPLES)).tolist()

@@ -81,7 +81,9 @@ class ClassicTask:
         self.lengths = np.array([len(caption) for caption in self.tokens])
         words = [[word for caption in photo for word in set(caption)] for photo in photos]
         self.topics = fit_topics(training.features, words, len(captioner.vocabulary))
-        _initialise(captioner.network, self.topics, torch.tensor([t for c in self.tokens for t in c[1:]]))
+        _initialise(
+            captioner.network, self.topics, torch.tensor([t for c in self.tokens for t in c[1:]])
+        )
         self.model = CaptionLoss(captioner.network, float(self.lengths.mean()))
 
     def batches(self, random: np.random.Generator) -> list[Indices]:

@@ -9,7 +9,9 @@ NEW_WORD_BIAS = -1.0
 
 
 @torch.no_grad()
-def warm_start(network: Network, vocabulary: Vocabulary, source: Network, known: Vocabulary) -> None:
+def warm_start(
+    network: Network, vocabulary: Vocabulary, source: Network, known: Vocabulary
+) -> None:
     """Copies what fits. A new token starts at the mean of the source's tokens that spell it."""
     own, old = network.state_dict(), {k: v.cpu() for k, v in source.state_dict().items()}
     words, biases = old.pop("decoder.words.weight"), old.pop("decoder.word_bias")

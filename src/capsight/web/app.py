@@ -1,0 +1,79 @@
+"""Puts the routes, the guard and the page together."""
+
+from importlib.metadata import version
+from pathlib import Path
+from threading import Lock
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
+from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from capsight.errors import PhotoError
+from capsight.inference import occlusion
+from capsight.inference.captioner import Pipeline
+from capsight.inference.classifier import CapsuleRuntime
+from capsight.web.batcher import Batcher
+from capsight.web.capsules import capsule_routes
+from capsight.web.chat import chat_routes
+from capsight.web.guards import Guard, Limits, refusal
+from capsight.web.uploads import Upload
+
+STATIC = Path(__file__).parent / "static"
+PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
+
+
+class Caption(BaseModel):
+    caption: str
+    confidence: float
+
+
+class Looks(BaseModel):
+    caption: str
+    words: list[str]
+    maps: list[list[list[float]]]  # For each word, rows of cells from 0 to 1.
+
+
+def build_app(pipeline: Pipeline, classifier: CapsuleRuntime, limits: Limits) -> FastAPI:
+    # FastAPI's own docs page would load its scripts from another host.
+    app: FastAPI = FastAPIOffline(title="Capsight", version=version("capsight"), redoc_url=None)
+    batcher, explaining = Batcher(pipeline), Lock()
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.post("/caption")
+    async def caption(photo: Upload) -> Caption:
+        return Caption.model_validate(await batcher.caption(photo), from_attributes=True)
+
+    @app.post("/explain")
+    def explain(photo: Upload) -> Looks:
+        """Where the model looked for each word. It costs as much as two dozen captions."""
+        with explaining:
+            found = occlusion.explain(pipeline, pipeline.encoder.preprocessing.pixels(photo))
+        return Looks(caption=found.caption, words=found.words, maps=found.maps.tolist())
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> FileResponse:
+        return FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+
+    app.include_router(capsule_routes(classifier))
+    app.include_router(chat_routes(batcher))
+    app.mount("/static", StaticFiles(directory=STATIC))
+    app.add_middleware(Guard, limits)
+    for kind in (PhotoError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+    return app
+
+
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+    return refusal(400, f"The photo cannot be read: {error}")

@@ -1,0 +1,57 @@
+"""The capsule classifier's routes."""
+
+from io import BytesIO
+from typing import Annotated
+
+import numpy as np
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import Response
+from PIL import Image
+from pydantic import BaseModel, Field
+
+from capsight.inference.classifier import CapsuleRuntime, capsules_of
+from capsight.web.uploads import Upload
+
+
+class Capsule(BaseModel):
+    label: str
+    capsule: list[Annotated[float, Field(ge=-10, le=10)]] = Field(min_length=16, max_length=16)
+
+
+class Classified(Capsule):
+    confidence: float
+    labels: list[str]  # All that are present.
+    lengths: dict[str, float]
+
+
+def capsule_routes(model: CapsuleRuntime) -> APIRouter:
+    routes, labels = APIRouter(), model.config.labels
+
+    @routes.post("/classify")
+    def classify(photo: Upload) -> Classified:
+        """The longest class capsule, and the length of each."""
+        [capsules] = capsules_of(model, model.config.pixels(photo)[None])
+        lengths = np.linalg.norm(capsules, axis=1)
+        longest, [present] = lengths.argmax(), model.config.decide(lengths[None])
+        return Classified(
+            label=labels[longest],
+            capsule=capsules[longest].tolist(),
+            confidence=lengths[longest],
+            labels=[labels[index] for index in np.flatnonzero(present)],
+            lengths=dict(zip(labels, lengths.tolist(), strict=True)),
+        )
+
+    @routes.post("/reconstruct", response_class=Response)
+    def reconstruct(chosen: Capsule) -> Response:
+        """The PNG that the decoder draws from one class capsule."""
+        if not model.config.reconstruction:
+            raise HTTPException(400, "This classifier has no decoder to draw with.")
+        if chosen.label not in labels:
+            raise HTTPException(400, "The classifier has no such label.")
+        masked = np.zeros((1, len(labels), len(chosen.capsule)), np.float32)
+        masked[0, labels.index(chosen.label)] = chosen.capsule
+        pixels = (255 * model.draw(masked)).round().astype(np.uint8).squeeze()
+        Image.fromarray(pixels).save(png := BytesIO(), "PNG")
+        return Response(png.getvalue(), media_type="image/png")
+
+    return routes

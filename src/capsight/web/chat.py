@@ -1,0 +1,85 @@
+"""OpenAI's chat route, for inline images. The text of the messages is ignored."""
+
+import base64
+import json
+import secrets
+import time
+from io import BytesIO
+from typing import Any
+
+from fastapi import APIRouter, HTTPException
+from fastapi.responses import Response
+from pydantic import BaseModel
+
+from capsight.web.batcher import Batcher
+from capsight.web.uploads import on_disk
+
+MODEL, MOST_IMAGES = "capsight", 16
+
+
+class ImageUrl(BaseModel):
+    url: str
+
+
+class Part(BaseModel):
+    image_url: ImageUrl | str | None = None
+
+
+class ChatMessage(BaseModel):
+    content: str | list[Part] | None = None
+
+
+class Chat(BaseModel):
+    messages: list[ChatMessage]
+    stream: bool | None = False
+
+    def last_images(self) -> list[str]:
+        for message in reversed(self.messages):
+            parts = message.content if isinstance(message.content, list) else []
+            if found := [part.image_url for part in parts if part.image_url]:
+                return [image if isinstance(image, str) else image.url for image in found]
+        return []
+
+
+def chat_routes(batcher: Batcher) -> APIRouter:
+    routes = APIRouter(prefix="/v1")
+
+    @routes.get("/models")
+    def models() -> dict[str, Any]:
+        listed = {"id": MODEL, "object": "model", "created": 0, "owned_by": MODEL}
+        return {"object": "list", "data": [listed]}
+
+    @routes.post("/chat/completions")
+    async def complete(chat: Chat) -> Any:
+        """Answers with a caption a line, for the images of the last message that has any."""
+        urls, captions = chat.last_images(), []
+        if not 1 <= len(urls) <= MOST_IMAGES:
+            raise HTTPException(400, f"Send 1 to {MOST_IMAGES} images, as `image_url` parts.")
+        for url in urls:
+            with on_disk(_inline(url)) as photo:
+                captions.append((await batcher.caption(photo)).caption or "")
+        return _answer("\n".join(captions), bool(chat.stream))
+
+    return routes
+
+
+def _inline(url: str) -> BytesIO:
+    header, _, content = url.partition(",")
+    if not (header.startswith("data:") and header.endswith(";base64")):
+        raise HTTPException(400, "This server fetches nothing. Send data:image/jpeg;base64,...")
+    try:
+        return BytesIO(base64.b64decode(content))
+    except ValueError as error:
+        raise HTTPException(400, f"The image is not valid base64: {error}") from error
+
+
+def _answer(text: str, stream: bool) -> Any:
+    head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": MODEL}
+    message = {"role": "assistant", "content": text}
+    choice = {"index": 0, "delta" if stream else "message": message, "finish_reason": "stop"}
+    if stream:
+        chunk = json.dumps({**head, "object": "chat.completion.chunk", "choices": [choice]})
+        return Response(f"data: {chunk}\n\ndata: [DONE]\n\n", media_type="text/event-stream")
+    # Nothing is metered, but clients read these.
+    usage = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), 0)
+    return {**head, "object": "chat.completion", "choices": [choice], "usage": usage}

@@ -1,0 +1,75 @@
+"""What a request must pass before its body is read, and the one form of every refusal."""
+
+import ipaddress
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from fastapi import HTTPException, Request
+from fastapi.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+
+@dataclass(frozen=True)
+class Limits:
+    api_key: str | None
+    request_bytes: int
+    requests: int  # Held at once, from their first byte to their answer.
+    address: str  # That the server is bound to.
+
+    @property
+    def is_local(self) -> bool:
+        return ipaddress.ip_address(self.address).is_loopback
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    """In OpenAI's form, so that its clients show the message."""
+    return JSONResponse({"error": {"message": message, "code": status}}, status, headers)
+
+
+class Guard:
+    """All work is asked for by POST. The page, the docs and /health stay open."""
+
+    def __init__(self, app: ASGIApp, limits: Limits) -> None:
+        self._app, self._limits, self._held = app, limits, 0
+        self._too_large = f"The request is over {limits.request_bytes // 10**6} MB (--max-upload)."
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or scope["method"] != "POST":
+            await self._app(scope, receive, send)
+        elif response := self._objection(Request(scope)):
+            await response(scope, receive, send)
+        else:
+            self._held += 1
+            try:
+                await self._app(scope, self._counting(receive), send)
+            finally:
+                self._held -= 1
+
+    def _objection(self, request: Request) -> JSONResponse | None:
+        limits, headers = self._limits, request.headers
+        if limits.api_key:
+            scheme, _, key = headers.get("authorization", "").partition(" ")
+            right = secrets.compare_digest(key.encode("latin-1"), limits.api_key.encode())
+            if scheme.lower() != "bearer" or not right:
+                message = "Send the API key as `Authorization: Bearer KEY`."
+                return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        if int(headers.get("content-length", 0)) > limits.request_bytes:
+            return refusal(413, self._too_large)
+        if self._held >= limits.requests:
+            return refusal(503, "The queue is full. Try again.", {"Retry-After": "2"})
+        return None
+
+    def _counting(self, receive: Receive) -> Receive:
+        """A chunked request states no length."""
+        received = 0
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            if received > self._limits.request_bytes:
+                raise HTTPException(413, self._too_large)
+            return message
+
+        return counted

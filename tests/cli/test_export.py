@@ -1,0 +1,88 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import SUBJECTS, capsight, sample_photo
+
+import capsight as package
+from capsight.loading import load_pipeline
+
+WITHOUT_TORCH = """
+import json, sys
+sys.modules["torch"] = sys.modules["transformers"] = None
+import capsight
+model = capsight.load(sys.argv[1] or None)
+run = model.caption if hasattr(model, "caption") else model.predict
+print(json.dumps([vars(result) for result in run(sys.argv[2:])]))
+"""
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("photos")
+    for subject in SUBJECTS:
+        sample_photo(subject, 100, (320, 240)).save(folder / f"{subject}.png")
+    return sorted(map(str, folder.iterdir()))
+
+
+def without_torch(model, photos, hub):
+    """And with no backbone at hand: an export holds its own."""
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(hub)}
+    command = [sys.executable, "-c", WITHOUT_TORCH, model, *photos]
+    return json.loads(subprocess.run(command, env=offline, stdout=subprocess.PIPE).stdout)
+
+
+def assert_same(exported, original, key, tolerance):
+    assert [row[key] for row in exported] == [getattr(result, key) for result in original]
+    confidences = [result.confidence for result in original]
+    assert [row["confidence"] for row in exported] == pytest.approx(confidences, abs=tolerance)
+
+
+@pytest.mark.parametrize(("name", "flags"), [("classic", ["--int8"]), ("best", [])])
+def test_an_exported_captioner_agrees_with_torch(name, flags, request, photos, tmp_path):
+    model, out = request.getfixturevalue(name), tmp_path / "out"
+    capsight("export", "--model", model, "--out", out, *flags).ok()
+    original = package.load(model, speed="exact").caption(photos)
+    assert_same(without_torch(out, photos, tmp_path), original, "caption", 0.1 if flags else 0.002)
+    assert all(b"site-packages" not in graph.read_bytes() for graph in out.glob("*.onnx"))
+
+    capsight("export", "--model", model, "--out", out).refused("already holds")
+    capsight("export", "--model", out, "--out", tmp_path / "again").refused("is an export")
+    shutil.copy(out / "start.onnx", out / "step.onnx")
+    capsight("caption", photos[0], "--model", out).refused("step.onnx", "does not belong")
+
+
+def test_the_prepared_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):
+    first = package.load().caption(photos)
+    assert_same(without_torch("", photos, tmp_path), first, "caption", 0)
+    encoders = [load_pipeline(None, speed).encoder for speed in ("normal", "exact")]
+    pixels = np.stack([encoders[0].preprocessing.pixels(photo) for photo in photos])
+    quick, exact = (encoder(pixels)[:, 0].astype(float) for encoder in encoders)
+    assert min(np.corrcoef(*pair)[0, 1] for pair in zip(quick, exact, strict=True)) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("preset", "flags"), [("paper", []), ("compact", ["--int8"]), ("pretrained", [])]
+)
+def test_an_exported_classifier_agrees_with_torch(preset, flags, photos, tmp_path):
+    data, model, out = tmp_path / "data", tmp_path / "model", tmp_path / "out"
+    for subject in SUBJECTS:
+        (data / subject).mkdir(parents=True)
+        for variant in range(8):
+            sample_photo(subject, variant, (24, 24)).save(data / subject / f"{variant}.png")
+    backbone = ["--backbone", "timm/resnet18.a1_in1k"] if preset == "pretrained" else []
+    capsight(
+        "capsules", "train", data, "--out", model, "--preset", preset, "--epochs", 6, *backbone
+    ).ok()
+    capsight("capsules", "export", "--model", model, "--out", out, *flags).ok()
+    original = package.load(model).predict(photos)
+    assert_same(without_torch(out, photos, tmp_path), original, "label", 0.03)
+    assert capsight("capsules", "evaluate", data, "--model", out, "--json").json()["count"]
+    drawing = capsight(
+        "capsules", "perturb", photos[0], "--model", out, "--out", tmp_path / "a.png"
+    )
+    assert drawing.status == (2 if backbone else 0)

@@ -1,0 +1,18 @@
+"""A real server on a free loopback port."""
+
+from contextlib import contextmanager
+
+from support import spawn
+
+
+@contextmanager
+def serving(*flags):
+    """Yields the address, once the server has printed it."""
+    process = spawn("serve", "--port", 0, *flags)
+    try:
+        line = next((line for line in process.stderr if line.startswith("Serving on")), None)
+        assert line, "the server did not start"
+        yield line.split()[-1]
+    finally:
+        process.terminate()
+        assert "Traceback" not in process.communicate()[1]
