@@ -26,7 +26,7 @@ def is_confirmed(keyword, record):
     text, stem = " ".join(record.captions).lower(), re.sub(r"(ing|e?s)$", "", keyword.split()[-1])
     return bool(
         re.search(rf"\b{stem}", text)
-        or named(keyword) & {*named(text), *detected[record.path.name]}
+        or named(keyword) & {*named(text), *detected[record.path.name]} - {"person"}
     )
 
 
@@ -48,7 +48,8 @@ def unsupported(captions):
 
 each = sum(len(result.keywords) for result in results) / len(results)
 print(
-    f"{each:.1f} keywords a photo, {precision(records):.0f}% confirmed, {precision(records[::-1]):.0f}% by chance"
+    f"{each:.1f} keywords a photo, {precision(records):.0f}% confirmed, "
+    f"{precision(records[::-1]):.0f}% by chance"
 )
 model, person = (
     unsupported([r.caption for r in results]),

@@ -1,4 +1,4 @@
-"""Kills `--sidecar`, `--xmp` and `train` twenty times each, against runs that were never stopped."""
+"""Kills `--sidecar`, `--xmp` and `train` twenty times each, against runs never stopped."""
 
 import random
 import shutil

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import DATA, interleaved
+from timing import full_size_photos, interleaved
 
 import capsight
 
 COUNT, random = 48, np.random.default_rng(0)
-small = [p for p in sorted((DATA / "coco/val").iterdir()) if max(Image.open(p).size) == 640][:COUNT]
+small = [p for p in full_size_photos() if max(Image.open(p).size) == 640][:COUNT]
 captioner = capsight.load()
 with tempfile.TemporaryDirectory() as folder:
     large = [Path(folder, photo.name) for photo in small]

@@ -7,7 +7,14 @@ import sys
 import time
 from pathlib import Path
 
+from PIL import Image
+
 DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def full_size_photos():
+    """Those of `coco/val` that were not scaled down."""
+    return [p for p in sorted((DATA / "coco/val").iterdir()) if max(Image.open(p).size) > 256]
 
 
 def seconds(job):

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from capsight.errors import CapsightError
@@ -22,9 +23,8 @@ GRAPHS_VERSION = 1  # Raise it with any change to what the graphs compute.
 
 def has_gpu() -> bool:
     """Asks torch only where there is reason to, since importing it takes seconds."""
-    if not os.environ.get("CAPSIGHT_DEVICE") and not shutil.which("nvidia-smi"):
-        return False
-    if os.environ.get("CAPSIGHT_DEVICE", "").lower() == "cpu":
+    asked = os.environ.get("CAPSIGHT_DEVICE", "").lower()
+    if asked == "cpu" or not (asked or shutil.which("nvidia-smi")):
         return False
     from capsight.devices import default_device
 
@@ -38,11 +38,15 @@ def prepared_pipeline(source: ModelFolder, merge_tokens: bool) -> Pipeline:
     key = hashlib.sha256(b"".join(hashlib.sha256(file).digest() for file in files)).hexdigest()
     name = key[:24] + ("-merged" if merge_tokens else "")
     folder = ModelFolder(cache_folder() / f"graphs-{GRAPHS_VERSION}" / name)
-    try:
+    with suppress(CapsightError):  # It is not there yet, or it is damaged.
         return load_exported(folder, _embed_words)
-    except CapsightError:  # It is not there yet, or it is damaged.
+    from filelock import FileLock
+
+    with FileLock(folder.path.with_suffix(".lock")):
+        with suppress(CapsightError):  # Another process may have made it meanwhile.
+            return load_exported(folder, _embed_words)
         _prepare(source, folder, merge_tokens)
-        return load_exported(folder, _embed_words)
+    return load_exported(folder, _embed_words)
 
 
 def _prepare(source: ModelFolder, out: ModelFolder, merge_tokens: bool) -> None:

@@ -3,9 +3,12 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+from PIL import Image
 from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
@@ -49,11 +52,26 @@ def test_an_exported_captioner_agrees_with_torch(name, flags, request, photos, t
     original = package.load(model, speed="exact").caption(photos)
     assert_same(without_torch(out, photos, tmp_path), original, "caption", 0.1 if flags else 0.002)
     assert all(b"site-packages" not in graph.read_bytes() for graph in out.glob("*.onnx"))
+    if name == "best":
+        assert search_as_the_manual_does(out, photos[0]) == original[0].caption
 
     capsight("export", "--model", model, "--out", out).refused("already holds")
     capsight("export", "--model", out, "--out", tmp_path / "again").refused("is an export")
     shutil.copy(out / "start.onnx", out / "step.onnx")
     capsight("caption", photos[0], "--model", out).refused("step.onnx", "does not belong")
+
+
+def search_as_the_manual_does(folder, photo):
+    manual = (Path(__file__).parents[2] / "docs/export.md").read_text()
+    names = {
+        "np": np,
+        "max_length": 20,
+        "pixels": np.asarray(Image.open(photo).resize((224, 224)))[None],
+        "vocabulary": json.loads((folder / "vocabulary.json").read_text()),
+        **{graph.stem: onnxruntime.InferenceSession(graph) for graph in folder.glob("*.onnx")},
+    }
+    exec(manual.split("```python")[1].split("```")[0], names)
+    return names["caption"]
 
 
 def test_the_prepared_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):

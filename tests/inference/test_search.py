@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from capsight.inference.rules import SearchOptions
+from capsight.inference.rules import Rules, SearchOptions
 from capsight.inference.search import _top, _top_of_many, search
 from capsight.inference.vocabulary import END, SPECIAL_WORDS, START, UNKNOWN, Vocabulary
 
@@ -37,6 +37,36 @@ def run(photos, bias=0, **options):
 def log_probability(photo, tokens):
     model = RandomModel([photo])
     return sum(model.step([a])[0, b] for a, b in zip((START, *tokens), (*tokens, END), strict=True))
+
+
+class Reciter(RandomModel):
+    """All but sure of one long caption, with a small chance of ending at each step."""
+
+    def step(self, tokens):
+        self.rows = [(*row, token) for row, token in zip(self.rows, tokens, strict=True)]
+        scores = np.full((len(self.rows), 6), -20, np.float32)
+        scores[:, END] = [0 if len(row) > 21 else -9 for row in self.rows]
+        scores[:, WORDS[0]] = [-20 if len(row) > 21 else 0 for row in self.rows]
+        return scores
+
+
+@pytest.mark.parametrize("beams", [1, 2, 5])
+@pytest.mark.parametrize("penalty", [0, 1])
+def test_unlikely_short_captions_do_not_end_the_search_for_a_long_one(beams, penalty):
+    options = SearchOptions(beams=beams, length_penalty=penalty)
+    [[best, *_]] = search(Reciter([0]), 1, VOCABULARY, options)
+    assert best.tokens == (WORDS[0],) * 20
+
+
+@pytest.mark.parametrize(
+    ("wanted", "allowed"),
+    [("a bed by a bed", False), ("sinks and a sink", False), ("a train by a train station", True)],
+)
+def test_a_tidy_caption_names_nothing_twice(wanted, allowed):
+    vocabulary = Vocabulary([*SPECIAL_WORDS, *dict.fromkeys(wanted.split())])
+    scores = np.zeros((1, len(vocabulary)), np.float32)
+    Rules(vocabulary, SearchOptions(tidy=True)).apply(scores, np.array([vocabulary.encode(wanted)]))
+    assert (scores[0, END] == 0) == allowed
 
 
 @given(seeds, st.integers(1, 3000), st.integers(1, 40))

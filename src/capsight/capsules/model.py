@@ -48,7 +48,8 @@ class CapsuleModel:
 
     @torch.no_grad()
     def capsules(self, values: NDArray[Any]) -> NDArray[np.float32]:
-        return self.network(as_tensor(values).to(self.network.digit_caps.W.device)).cpu().numpy()
+        inputs = as_tensor(values).to(self.network.digit_caps.W.device)
+        return self.network(inputs).float().cpu().numpy()
 
     @torch.no_grad()
     def draw(self, masked: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,5 +1,7 @@
+import ipaddress
 import logging
 import socket
+from functools import cache
 from typing import Annotated
 
 from typer import Option
@@ -37,10 +39,14 @@ def serve(
         if model and not classifier and ModelFolder.locate(model).kind().endswith("capsules"):
             model, classifier = None, model
         address, port = listener.getsockname()[:2]
-        limits = Limits(api_key, max_upload * 10**6, max_queue, address)
-        if not (api_key or limits.is_local):
+        limits = Limits(api_key, max_upload * 10**6, max_queue)
+        if not (api_key or ipaddress.ip_address(address).is_loopback):
             log.warning("Anyone who can reach %s can use this server. Consider --api-key.", host)
-        app = build_app(load_pipeline(model, speed), load_capsules(classifier), limits)
+        # The built-in classifier needs torch, so it waits until someone asks for it.
+        capsules = cache(lambda: load_capsules(classifier))
+        if classifier:
+            capsules()
+        app = build_app(load_pipeline(model, speed), capsules, limits)
         log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, port)
         uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
 

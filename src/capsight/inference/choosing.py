@@ -33,7 +33,9 @@ class Judge:
     ) -> None:
         self._sight, self._index, self._things, self._settings = sight, index, things, settings
         vote, probe, constant = settings.presence
-        odds = vote * sight.votes + probe * sight.probed + constant  # [B, C]
+        # Most other things are in too few scenes for the probe to have learnt them.
+        fitted = vote * sight.votes + probe * sight.probed + constant
+        odds = np.where(things.objects, fitted, sight.votes + constant)  # [B, C]
         self._presence = 1 / (1 + np.exp(-odds))
         sure = np.where(things.objects, settings.sure_of_object, settings.sure_of_other)
         self._doubt = (settings.doubt_cost * np.maximum(0, log_odds(sure) - odds)).astype("f4")
@@ -63,11 +65,12 @@ class Judge:
     def merit(self, candidate: Candidate, length_penalty: float) -> float:
         settings, presence, objects = self._settings, candidate.presence, candidate.objects
         risks = np.where(objects, settings.object_risk, settings.other_risk) * (1 - presence)
+        rewards = np.where(objects, settings.object_reward, settings.other_reward) * presence**2
         return (
             candidate.hypothesis.rank(length_penalty) * TYPICAL_LENGTH**length_penalty
             + settings.consensus_reward * candidate.consensus
             - settings.oddity_cost * candidate.oddities
-            + float((settings.mention_reward * objects * presence**2 - risks).sum())
+            + float((rewards - risks).sum())
         )
 
     def signs(self, photo: int, chosen: Candidate) -> list[float]:

@@ -26,7 +26,7 @@ from capsight.inference.rules import SearchOptions
 from capsight.inference.search import Decoding, search
 from capsight.inference.vocabulary import Vocabulary
 
-MOST_KEYWORDS = 8
+MOST_KEYWORDS, KEYWORD_DOUBT = 8, 0.03
 WordEmbedder = Callable[[Sequence[str]], Floats]
 _PARTS = {"space": Space, "index": Index, "things": Things}
 
@@ -114,12 +114,15 @@ class GroundedWriter:
         names = words or known.keywords
         own = known.space.words(self.embed_words(words)) if words else known.index.keywords
         vectors = unit(own)
+        things = [known.things.named_by(self.vocabulary.encode(name))[-1:].sum() for name in names]
 
         def tag(features: NDArray[np.float16]) -> list[list[str]]:
             sight = self.see(features)
+            # A cat is much like a tiger, but few of the scenes near it name one.
+            doubts = KEYWORD_DOUBT * sight.votes[:, things].clip(max=0) * np.sign(things)
             return [
                 [names[k] for k in np.argsort(-scores)[:MOST_KEYWORDS] if scores[k] > threshold]
-                for scores in dots(unit(sight.photo + sight.gist), vectors)
+                for scores in dots(unit(sight.photo + sight.gist), vectors) + doubts
             ]
 
         return tag

@@ -37,11 +37,12 @@ class GroundingSettings(Section):
     consensus_reward: float = 20  # times the CIDEr that the near scenes' captions would give;
     object_risk: float = 100  # times the number of false objects to expect;
     other_risk: float = 5  # likewise for other things;
-    mention_reward: float = 17  # for each likely object that is named;
+    object_reward: float = 17  # for each likely object that is named;
+    other_reward: float = 3  # likewise;
     oddity_cost: float = 0.7  # for each run of words that the scenes lack: "sitting on a cell".
     # Weights of `Judge.signs`, and a constant.
     confidence: tuple[float, float, float, float] = (0, 0, 0, 0)
-    keyword_threshold: float = 0.25
+    keyword_threshold: float = 0.27
 
 
 @dataclass(frozen=True)

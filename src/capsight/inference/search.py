@@ -46,8 +46,7 @@ def search(
 ) -> list[list[Hypothesis]]:
     """At least one finished caption for each of `count` photos, the best first.
 
-    Each photo stops by itself, once `beams` of its captions have ended, so its neighbours in the
-    batch have no say in its result.
+    Each photo stops by itself, so its neighbours in the batch have no say in its result.
     """
     finished: list[list[Hypothesis]] = [[] for _ in range(count)]
     photos = np.arange(count)  # [P]
@@ -71,13 +70,21 @@ def search(
             finished[photos[place]].append(Hypothesis(words, float(best[place, rank])))
 
         totals, kept = _top(np.where(ends, -np.inf, best), options.beams)  # [P, K]
-        unfinished = np.array([len(finished[photo]) < options.beams for photo in photos])
-        going = unfinished & np.isfinite(totals[:, 0])
+        leading = totals[:, 0] / math.pow(history.shape[1], options.length_penalty)
+        going = leading > [_rank_to_beat(finished[photo], options) for photo in photos]
         rows, tokens = (np.take_along_axis(x, kept, 1)[going].ravel() for x in (rows, tokens))
         photos, totals = photos[going], totals[going]
         history = np.column_stack([history[rows], tokens])
         decoding.reorder(rows)
     return [sorted(found, key=lambda h: -h.rank(options.length_penalty)) for found in finished]
+
+
+def _rank_to_beat(finished: list[Hypothesis], options: SearchOptions) -> float:
+    """A search goes on until `beams` captions have ended, and while an open one still leads them.
+    Otherwise a few unlikely short captions would end it before a likely long one could."""
+    if len(finished) < options.beams:
+        return -math.inf
+    return max(found.rank(options.length_penalty) for found in finished)
 
 
 def different(captions: Iterable[str], count: int) -> list[str]:

@@ -68,13 +68,14 @@ class GraphStepper:
         self._start, self._step = Graph(folder, START), Graph(folder, STEP)
 
     def start(self, inputs: NDArray[Any]) -> Sequence[NDArray[Any]]:
-        return _joined([self._start(one) for one in inputs[:, None]])
+        """The inputs stay among the photos' parts, so that `step` can count the photos."""
+        return [*_joined([self._start(one) for one in inputs[:, None]]), inputs[:, :1]]
 
     def step(
         self, tokens: NDArray[np.int64], state: NDArray[Any], *photos: NDArray[Any]
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
-        count = len(photos[0])
-        shares = zip(*(np.split(part, count) for part in (tokens, state, *photos)), strict=True)
+        parts, count = (tokens, state, *photos[:-1]), len(photos[-1])
+        shares = zip(*(part.reshape(count, len(part) // count, *part.shape[1:]) for part in parts), strict=True)
         scores, state = _joined([self._step(*share) for share in shares])
         return scores, state
 

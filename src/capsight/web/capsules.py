@@ -1,5 +1,6 @@
 """The capsule classifier's routes."""
 
+from collections.abc import Callable
 from io import BytesIO
 from typing import Annotated
 
@@ -24,12 +25,13 @@ class Classified(Capsule):
     lengths: dict[str, float]
 
 
-def capsule_routes(model: CapsuleRuntime) -> APIRouter:
-    routes, labels = APIRouter(), model.config.labels
+def capsule_routes(classifier: Callable[[], CapsuleRuntime]) -> APIRouter:
+    routes = APIRouter()
 
     @routes.post("/classify")
     def classify(photo: Upload) -> Classified:
         """The longest class capsule, and the length of each."""
+        model, labels = classifier(), classifier().config.labels
         [capsules] = capsules_of(model, model.config.pixels(photo)[None])
         lengths = np.linalg.norm(capsules, axis=1)
         longest, [present] = lengths.argmax(), model.config.decide(lengths[None])
@@ -44,6 +46,7 @@ def capsule_routes(model: CapsuleRuntime) -> APIRouter:
     @routes.post("/reconstruct", response_class=Response)
     def reconstruct(chosen: Capsule) -> Response:
         """The PNG that the decoder draws from one class capsule."""
+        model, labels = classifier(), classifier().config.labels
         if not model.config.reconstruction:
             raise HTTPException(400, "This classifier has no decoder to draw with.")
         if chosen.label not in labels:

@@ -1,6 +1,5 @@
 """What a request must pass before its body is read, and the one form of every refusal."""
 
-import ipaddress
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,11 +14,6 @@ class Limits:
     api_key: str | None
     request_bytes: int
     requests: int  # Held at once, from their first byte to their answer.
-    address: str  # That the server is bound to.
-
-    @property
-    def is_local(self) -> bool:
-        return ipaddress.ip_address(self.address).is_loopback
 
 
 def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:

@@ -44,8 +44,9 @@ def prepare(
 ) -> tuple[BestTask, Recipe]:
     records = dataset.split("train"), dataset.split("val")
     texts = [caption for record in records[0] for caption in record.captions]
-    english, sentences = style.is_english(texts), style.are_sentences(texts)
-    source = _source(start_from) if start_from or english else None
+    built_in, sentences = _source(None), style.are_sentences(texts)
+    english = style.are_made_of(texts, {built_in.vocabulary.plain[t] for t in _familiar(built_in)})
+    source = _source(start_from) if start_from else built_in if english else None
     name = backbone_name or (source.config.backbone if source else SIGLIP)
     backbone = patch_backbone(name, GRID)
     if len(records[0]) < FEW_PHOTOS:
@@ -100,13 +101,15 @@ def _vocabulary(texts: list[str], source: Source | None) -> Subwords:
     own = Subwords.from_captions(texts, min_count=2, most=MOST_PIECES)
     if source is None:
         return own
-    known = source.vocabulary
-    if isinstance(source, TextModel):
-        kept = np.flatnonzero(source.network.hint_of.cpu().numpy() | known.minor)
-    else:
-        kept = np.arange(len(known))
-    pieces = {*own.words, *(known.words[token] for token in kept)} - set(SPECIAL_WORDS)
-    return Subwords([*SPECIAL_WORDS, *sorted(pieces)])
+    pieces = {*own.words, *(source.vocabulary.words[token] for token in _familiar(source))}
+    return Subwords([*SPECIAL_WORDS, *sorted(pieces - set(SPECIAL_WORDS))])
+
+
+def _familiar(source: Source) -> list[int]:
+    """The tokens that are worth their cost in the output layer."""
+    if isinstance(source, BestModel):
+        return list(range(len(source.vocabulary)))
+    return np.flatnonzero(source.network.hint_of.cpu().numpy() | source.vocabulary.minor).tolist()
 
 
 def _architecture(

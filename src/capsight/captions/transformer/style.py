@@ -1,19 +1,17 @@
-"""What the training captions say about how to search."""
+"""What the training captions say about how to start and how to search."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from capsight.captions.transformer.rows import MOST_TOKENS
-from capsight.inference.vocabulary import MINOR_WORDS, STOPS, words_of
+from capsight.inference.vocabulary import STOPS, words_of
 
 SURVEYED = 2000
 
 
-def is_english(texts: Sequence[str]) -> bool:
-    """English captions are about two fifths minor words, and use many different ones."""
+def are_made_of(texts: Sequence[str], known: Collection[str]) -> bool:
+    """Whether most of the words are known ones. That tells the captions' language."""
     words = [word for text in _sample(texts) for word in words_of(text)]
-    telling = MINOR_WORDS - {"a", "an", "in", "on", "as", "is", "to", "of", "over"}
-    minor, surely = (sum(word in some for word in words) for some in (MINOR_WORDS, telling))
-    return minor > 0.25 * len(words) or surely > 0.03 * len(words)
+    return sum(word in known for word in words) > len(words) / 2
 
 
 def are_sentences(texts: Sequence[str]) -> bool:
