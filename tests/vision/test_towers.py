@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from support import sample_photo
+from support import SUBJECTS, sample_photo
 
 from capsight.errors import CapsightError
 from capsight.vision.lean import FAST_MERGES, LeanTower
 from capsight.vision.patches import patch_backbone
+from capsight.vision.quantised import FEWEST_PHOTOS, quickest
 from capsight.vision.siglip import SIGLIP, ImageTower, Sizes, load_tower
 from capsight.vision.texts import embed_texts
 
@@ -39,3 +40,15 @@ def test_the_lean_tower_equals_its_plain_twin_and_merging_stays_close():
     merged = LeanTower(tower, FAST_MERGES)(images)
     assert merged.last_hidden_state.shape[1] == 76
     assert torch.cosine_similarity(merged.pooler_output, plain.pooler_output) > 0.95
+
+
+def test_many_photos_on_a_float32_cpu_get_close_features_under_another_key(monkeypatch):
+    monkeypatch.setenv("CAPSIGHT_DEVICE", "cpu")
+    monkeypatch.setenv("CAPSIGHT_PRECISION", "float32")
+    backbone = patch_backbone(SIGLIP, 7)
+    assert quickest(backbone, FEWEST_PHOTOS - 1) is backbone
+    twin = quickest(backbone, FEWEST_PHOTOS)
+    assert twin.fingerprint != backbone.fingerprint
+    pixels = np.stack([backbone.preprocessing.pixels(sample_photo(s)) for s in SUBJECTS])
+    exact, close = (torch.tensor(encoder(pixels)).float() for encoder in (backbone, twin))
+    assert torch.cosine_similarity(exact, close, dim=2).mean(1).min() > 0.95

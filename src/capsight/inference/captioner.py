@@ -66,6 +66,10 @@ class Encoder(Protocol):
         """[B, H, W, 3] to [B, ...] features."""
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one photo's features."""
+
+    @property
     def fingerprint(self) -> str:
         """Changes with anything that changes the features."""
 

@@ -65,8 +65,8 @@ class ExportedCapsules:
     def __init__(self, folder: ModelFolder) -> None:
         self.config = config = folder.config(ClassifierExport)
         self.backbone = GraphEncoder(folder, config.preprocessing) if config.backbone else None
-        self._capsules = Graph(folder, CAPSULES)
-        self._decoder = Graph(folder, DECODER) if config.reconstruction else None
+        self._capsules = Graph.load(folder, CAPSULES)
+        self._decoder = Graph.load(folder, DECODER) if config.reconstruction else None
 
     def capsules(self, values: Pixels | NDArray[np.float16]) -> NDArray[np.float32]:
         return self._capsules(values.astype(np.float32) if self.backbone else values)[0]

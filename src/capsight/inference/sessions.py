@@ -3,8 +3,9 @@
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import onnxruntime
@@ -31,30 +32,41 @@ def thread_count() -> int:
 class Graph:
     """A call stays on its caller's thread, and several threads may call at once."""
 
-    def __init__(self, folder: ModelFolder, name: str) -> None:
-        options, file = onnxruntime.SessionOptions(), folder.verified(name)
+    def __init__(self, graph: Path | bytes) -> None:
+        options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._names = [given.name for given in self._session.get_inputs()]
+        self.output_shape = tuple(self._session.get_outputs()[0].shape)
+
+    @classmethod
+    def load(cls, folder: ModelFolder, name: str) -> Self:
+        file = folder.verified(name)
         try:
-            self._session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+            return cls(file)
         except Exception as error:  # ONNX Runtime's errors share no narrower base.
             raise CapsightError(f"{file} cannot be loaded ({error}). Export again.") from error
-        self._names = [given.name for given in self._session.get_inputs()]
 
     def __call__(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
         return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
 
 
+def encode_each(encoder: Graph, pixels: Pixels) -> NDArray[np.float16]:
+    """One photo a call, since int8's scales would be shared by a batch."""
+    if len(pixels) == 1:
+        return encoder(pixels)[0].astype(np.float16)
+    with ThreadPoolExecutor(thread_count()) as pool:
+        return np.concatenate(list(pool.map(partial(encode_each, encoder), pixels[:, None])))
+
+
 class GraphEncoder:
     def __init__(self, folder: ModelFolder, preprocessing: Preprocessing) -> None:
         self.preprocessing, self._folder = preprocessing, folder
-        self._graph = Graph(folder, ENCODER)
+        self._graph = Graph.load(folder, ENCODER)
+        self.shape = self._graph.output_shape[1:]
 
     def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
-        """One photo a call, since int8's scales would be shared by a batch."""
-        if len(pixels) == 1:
-            return self._graph(pixels)[0].astype(np.float16)
-        with ThreadPoolExecutor(thread_count()) as pool:
-            return np.concatenate(list(pool.map(self, pixels[:, None])))
+        return encode_each(self._graph, pixels)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -65,7 +77,7 @@ class GraphStepper:
     """The graphs take one photo, for the same reason. Several are run one after another."""
 
     def __init__(self, folder: ModelFolder) -> None:
-        self._start, self._step = Graph(folder, START), Graph(folder, STEP)
+        self._start, self._step = Graph.load(folder, START), Graph.load(folder, STEP)
 
     def start(self, inputs: NDArray[Any]) -> Sequence[NDArray[Any]]:
         """The inputs stay among the photos' parts, so that `step` can count the photos."""

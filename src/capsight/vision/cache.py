@@ -43,9 +43,7 @@ def cached_features(backbone: Encoder, photos: Sequence[Path | Image]) -> Featur
 
     Every process of a launch must call this, and they share the work.
     """
-    size = backbone.preprocessing.size
-    shape = backbone(np.zeros((1, size, size, 3), np.uint8)).shape[1:]
-    store = RowStore(backbone.fingerprint, shape)
+    store = RowStore(backbone.fingerprint, backbone.shape)
     keys = [_content_key(photo) for photo in photos]
     known, processes = store.index(), start_processes()
     missing = {key: photos[i] for i, key in enumerate(keys) if key and key not in known}

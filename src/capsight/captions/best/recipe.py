@@ -22,6 +22,7 @@ from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import SPECIAL_WORDS, Subwords
 from capsight.training.task import Polish, Recipe
 from capsight.vision.patches import patch_backbone
+from capsight.vision.quantised import quickest
 from capsight.vision.siglip import SIGLIP
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,8 @@ def prepare(
             "subjects, and its scores to be rough. Some hundreds work well.",
             len(records[0]),
         )
-    training, validation = (Featured.extract(split, backbone) for split in records)
+    encoder = quickest(backbone, sum(map(len, records)))
+    training, validation = (Featured.extract(split, encoder) for split in records)
 
     vocabulary = _vocabulary(texts, source)
     tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
