@@ -15,4 +15,6 @@ with tempfile.TemporaryDirectory() as out:
     measured("export", "--out", out, *(["--model", model] if model else []))
     exported = capsight.load(out).caption(photos)
 pairs = zip(exported, capsight.load(model, speed="exact").caption(photos), strict=True)
-print(f"the same caption on {sum(a.caption == b.caption for a, b in pairs)} of {len(photos)} photos")
+print(
+    f"the same caption on {sum(a.caption == b.caption for a, b in pairs)} of {len(photos)} photos"
+)

@@ -24,7 +24,9 @@ def captioner():
 def album(tmp_path):
     (tmp_path / "album").mkdir()
     for subject in NAMES:
-        sample_photo(subject.replace("woman", "astronaut"), size=(320, 240)).save(tmp_path / "album" / f"{subject}.jpg")
+        sample_photo(subject.replace("woman", "astronaut"), size=(320, 240)).save(
+            tmp_path / "album" / f"{subject}.jpg"
+        )
     return tmp_path / "album"
 
 

@@ -87,7 +87,10 @@ class GraphStepper:
         self, tokens: NDArray[np.int64], state: NDArray[Any], *photos: NDArray[Any]
     ) -> tuple[NDArray[np.float32], NDArray[Any]]:
         parts, count = (tokens, state, *photos[:-1]), len(photos[-1])
-        shares = zip(*(part.reshape(count, len(part) // count, *part.shape[1:]) for part in parts), strict=True)
+        shares = zip(
+            *(part.reshape(count, len(part) // count, *part.shape[1:]) for part in parts),
+            strict=True,
+        )
         scores, state = _joined([self._step(*share) for share in shares])
         return scores, state
 

@@ -38,7 +38,9 @@ class Looks(BaseModel):
     maps: list[list[list[float]]]  # For each word, rows of cells from 0 to 1.
 
 
-def build_app(pipeline: Pipeline, classifier: Callable[[], CapsuleRuntime], limits: Limits) -> FastAPI:
+def build_app(
+    pipeline: Pipeline, classifier: Callable[[], CapsuleRuntime], limits: Limits
+) -> FastAPI:
     # FastAPI's own docs page would load its scripts from another host.
     app: FastAPI = FastAPIOffline(title="Capsight", version=version("capsight"), redoc_url=None)
     batcher, explaining = Batcher(pipeline), Lock()
