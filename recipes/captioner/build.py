@@ -22,7 +22,7 @@ from capsight.captions.text.runtime import TextConfig, TextModel
 from capsight.captions.text.task import TextTask
 from capsight.captions.transformer.network import Architecture, Network
 from capsight.files.model_folder import BUILT_IN, ModelFolder
-from capsight.inference.grounding import GroundingSettings, Space, unit
+from capsight.inference.grounding import GroundingSettings, Space, quantised, unit
 from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import Subwords
 from capsight.training.loop import train
@@ -69,7 +69,8 @@ def main(coco, work):
     space = fit_space(groups, photos, sizes.gist_width)
     vocabulary = Subwords.from_captions((text for group in groups for text in group), 4, most=8000)
     tokens = [[vocabulary.encode(text) for text in group] for group in groups]
-    knowledge = build_knowledge(groups, tokens, vocabulary, keywords(), space, not_photos)
+    vectors = quantised(space.words(embed_words(keywords())))
+    knowledge = build_knowledge(groups, tokens, vocabulary, keywords(), vectors, space, not_photos)
     hints = hint_table(tokens, vocabulary, knowledge)
     sizes = Architecture(hinted_words=len(hints["hint_words"]) - 1)
     config = TextConfig(

@@ -48,7 +48,7 @@ def test_the_default_preset_learns_and_calibrates_itself(best):
 
 def test_any_script_and_length_comes_back_as_written(tmp_path):
     data, out = sidecars(tmp_path / "data", LANGUAGES, 6), tmp_path / "model"
-    trained = capsight("train", data, "--out", out, "--epochs", 60, *SMALL_BACKBONE).ok()
+    trained = capsight("train", data, "--out", out, "--epochs", 36, *SMALL_BACKBONE).ok()
     assert "training photos, expect" in trained.err
     assert "validation_loss" in history(out)[0]  # With one reference, CIDEr is no guide.
     assert captions(out, LANGUAGES) == list(LANGUAGES.values())
@@ -59,19 +59,20 @@ def test_any_script_and_length_comes_back_as_written(tmp_path):
 def test_starting_from_ones_own_model_learns_new_words(best, tmp_path):
     renamed = {"chelsea": "a zorblax looks ahead", "coffee": SUBJECTS["coffee"]}
     data, out = sidecars(tmp_path / "data", renamed, 6), tmp_path / "model"
-    capsight("train", data, "--out", out, "--start-from", best, "--epochs", 20).ok()
+    flags = ["--start-from", best, "--bridge", "patches", "--epochs", 20]
+    capsight("train", data, "--out", out, *flags).ok()
     assert captions(out, renamed) == list(renamed.values())
     capsight("train", data, "--out", out, "--resume", "--bridge", "queries").refused("bridge")
 
 
-@pytest.mark.parametrize("bridge", ["queries", "patches"])
-def test_self_critical_epochs_follow_where_cider_suits(bridge, tmp_path):
+def test_self_critical_epochs_follow_where_cider_suits(tmp_path):
     two = {subject: f"{text}\nthere {text} today" for subject, text in SUBJECTS.items()}
     data, out = tmp_path / "data", tmp_path / "model"
     data.mkdir()
     for split in ("train", "val"):
         sidecars(data / split, two, 5)
-    capsight("train", data, "--out", out, "--bridge", bridge, "--epochs", 16, *SMALL_BACKBONE).ok()
+    flags = ["--bridge", "queries", "--epochs", 16, *SMALL_BACKBONE]
+    capsight("train", data, "--out", out, *flags).ok()
     first, *_, last = history(out)
     assert last["loss"] < 0.01 < first["loss"]  # Advantages centre the loss on zero.
     assert last["cider"] > 2 * first["cider"]

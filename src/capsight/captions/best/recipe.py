@@ -139,6 +139,8 @@ def _fit_gists(network: PhotoNetwork, training: Featured) -> None:
 def _recipe(task: BestTask, base: Recipe, polished: bool) -> Recipe:
     if polished:
         return replace(base, polish=Polish(POLISH_SHARE, POLISH_RATE, task.sampled_inputs))
-    # A small data set has few steps an epoch, and needs more epochs to learn a style.
+    # A small data set has few steps an epoch. It needs more epochs to learn a style, and more
+    # patience, or a few noisy steps would end its run.
     steps = len(task.batches(np.random.default_rng(0)))
-    return replace(base, epochs=max(base.epochs, min(40, 400 // steps)), patience=4)
+    epochs = max(base.epochs, min(40, 400 // steps))
+    return replace(base, epochs=epochs, patience=max(4, 40 // steps))

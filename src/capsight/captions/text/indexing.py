@@ -35,10 +35,11 @@ def build_knowledge(
     tokens: Tokens,
     vocabulary: Subwords,
     keywords: list[str],
+    keyword_vectors: NDArray[np.int8],
     space: Space,
     not_photos: Collection[int] = (),
 ) -> Knowledge:
-    """`not_photos` are places in `scenes`."""
+    """`keyword_vectors` are quantised, and in `space`. `not_photos` are places in `scenes`."""
     things, vectors = _things(tokens, vocabulary, keywords), space.texts(embed_scenes(scenes))
     scene_things = np.zeros((len(scenes), MOST_THINGS), np.int16)
     for row, captions in zip(scene_things, tokens, strict=True):
@@ -54,7 +55,7 @@ def build_knowledge(
         starts=np.cumsum([0, *map(len, runs)]).astype(np.int32),
         rarity=TokenCider.fit(runs, END).rarity,
         probe=_fit_probe(unit(quantised(vectors)), scene_things, len(things.objects)),
-        keywords=quantised(space.words(embed_words(keywords))),
+        keywords=keyword_vectors,
     )
     return Knowledge(space, index, things, keywords)
 

@@ -40,8 +40,10 @@ def prepare(request: Request) -> tuple[TextTask, Recipe]:
     texts = [text for scene in scenes for text in scene]
     vocabulary = Subwords.from_captions(texts, min_count=1)
     tokens = [[vocabulary.encode(text) for text in scene] for scene in scenes]
-    keywords, space = source.knowledge.keywords, source.knowledge.space
-    knowledge = build_knowledge(scenes, tokens, vocabulary, keywords, space)
+    known = source.knowledge
+    knowledge = build_knowledge(
+        scenes, tokens, vocabulary, known.keywords, known.index.keywords, known.space
+    )
     hints = hint_table(tokens, vocabulary, knowledge)
     sizes = {"hinted_words": len(hints["hint_words"]) - 1}
     search = {"max_length": style.longest(tokens), "tidy": style.are_sentences(texts)}
