@@ -22,8 +22,9 @@ from capsight.captions.text.runtime import TextConfig, TextModel
 from capsight.captions.text.task import TextTask
 from capsight.captions.transformer.network import Architecture, Network
 from capsight.files.model_folder import BUILT_IN, ModelFolder
-from capsight.inference.grounding import GroundingSettings, Space, quantised, unit
+from capsight.inference.grounding import GroundingSettings, Space
 from capsight.inference.rules import SearchOptions
+from capsight.inference.vectors import quantised, unit
 from capsight.inference.vocabulary import Subwords
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings

@@ -14,7 +14,7 @@ from capsight.errors import CapsightError
 from capsight.files.model_folder import CONFIG, WEIGHTS, ModelFolder
 from capsight.files.places import cache_folder
 from capsight.inference.captioner import Pipeline
-from capsight.inference.grounding import Floats
+from capsight.inference.vectors import Floats
 
 log = logging.getLogger(__name__)
 

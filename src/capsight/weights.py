@@ -15,10 +15,6 @@ def as_arrays(weights: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:
     return {key: value.detach().cpu().contiguous().numpy() for key, value in weights.items()}
 
 
-def read_weights(folder: ModelFolder) -> dict[str, Tensor]:
-    return {key: torch.from_numpy(value) for key, value in folder.weights().items()}
-
-
 def load_strictly(
     module: nn.Module, weights: Mapping[str, Tensor], source: object, assign: bool = False
 ) -> None:
@@ -35,5 +31,9 @@ def load_strictly(
         raise CapsightError(f"{source} holds weights that are not finite. Train the model again.")
 
 
-def restore(module: nn.Module, folder: ModelFolder) -> None:
-    load_strictly(module, read_weights(folder), folder.path / WEIGHTS)
+def restore(
+    module: nn.Module, folder: ModelFolder, arrays: Mapping[str, NDArray[Any]] | None = None
+) -> None:
+    """`arrays` are the module's share, where the folder holds others too."""
+    own = folder.weights() if arrays is None else arrays
+    load_strictly(module, {k: torch.from_numpy(v) for k, v in own.items()}, folder.path / WEIGHTS)

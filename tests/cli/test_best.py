@@ -65,7 +65,7 @@ def test_starting_from_ones_own_model_learns_new_words(best, tmp_path):
     capsight("train", data, "--out", out, "--resume", "--bridge", "queries").refused("bridge")
 
 
-def test_self_critical_epochs_follow_where_cider_suits(tmp_path):
+def test_self_critical_epochs_and_precedents_follow_where_cider_suits(tmp_path):
     two = {subject: f"{text}\nthere {text} today" for subject, text in SUBJECTS.items()}
     data, out = tmp_path / "data", tmp_path / "model"
     data.mkdir()
@@ -76,6 +76,15 @@ def test_self_critical_epochs_follow_where_cider_suits(tmp_path):
     first, *_, last = history(out)
     assert last["loss"] < 0.01 < first["loss"]  # Advantages centre the loss on zero.
     assert last["cider"] > 2 * first["cider"]
+
+    capsight("export", "--model", out, "--out", tmp_path / "export").ok()
+    for model in (out, tmp_path / "export"):
+        pipeline = load_pipeline(model)
+        words, precedents = pipeline.writer.vocabulary, pipeline.writer.precedents
+        candidates = words.scored_run(map(words.encode, SUBJECTS.values()))
+        pixels = [pipeline.encoder.preprocessing.pixels(sample_photo(s, 100)) for s in SUBJECTS]
+        wholes = pipeline.encoder(np.stack(pixels))[:, 0]
+        assert [precedents.agreement(w, candidates).argmax() for w in wholes] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("name", ["classic", "best"])

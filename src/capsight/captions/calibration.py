@@ -5,6 +5,7 @@ too. That means the same in any language and at any length, which CIDEr does not
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import minimize
@@ -14,7 +15,7 @@ from capsight.captions.featured import Featured
 from capsight.captions.loading import load_model
 from capsight.files.model_folder import ModelFolder
 from capsight.inference.direct import DirectWriter
-from capsight.inference.grounding import log_odds
+from capsight.inference.vectors import log_odds
 from capsight.inference.vocabulary import words_of
 
 
@@ -22,7 +23,7 @@ def calibrate(folder: ModelFolder, validation: Featured) -> None:
     writer = load_model(folder).writer()
     assert isinstance(writer, DirectWriter)
     plain = writer.config.model_copy(update={"confidence": (1, 0)})
-    uncalibrated = DirectWriter(plain, writer.stepper, writer.vocabulary)
+    uncalibrated = replace(writer, config=plain)
     described = validation.describe(uncalibrated, plain.search)
     shares = list(map(confirmed_share, (d.caption for d in described), validation.captions))
     weights = fit_confidence([description.confidence for description in described], shares)

@@ -1,6 +1,5 @@
 """`capsight export`: a captioner as a folder that runs with ONNX Runtime alone."""
 
-import numpy as np
 import torch
 
 from capsight.captions.loading import load_model
@@ -29,7 +28,9 @@ def export_captioner(
     else:
         subwords = isinstance(model.vocabulary, Subwords)
         config = DirectExport(**settings, confidence=model.config.confidence, subwords=subwords)
-        arrays, inputs = dict[str, np.ndarray](), {"features": torch.ones(1, *backbone.shape)}
+        precedents = model.writer().precedents
+        arrays = precedents.arrays() if precedents else {}
+        inputs = {"features": torch.ones(1, *backbone.shape)}
     files |= _decoder_graphs(model.network.cpu(), inputs, int8)
     files[ENCODER] = encoder_graph(backbone, int8, merge_tokens)
     out.save(config, arrays, files)

@@ -9,11 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.inference.grounding import Floats, GroundingSettings, Index, Sight, Things, log_odds
+from capsight.inference.grounding import GroundingSettings, Index, Sight, Things
 from capsight.inference.search import Decoding, Hypothesis
+from capsight.inference.vectors import Floats, log_odds
 from capsight.inference.vocabulary import Vocabulary
-
-TYPICAL_LENGTH = 11  # Tokens. It keeps the rewards at one scale, whatever the length penalty.
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ class Judge:
         risks = np.where(objects, settings.object_risk, settings.other_risk) * (1 - presence)
         rewards = np.where(objects, settings.object_reward, settings.other_reward) * presence**2
         return (
-            candidate.hypothesis.rank(length_penalty) * TYPICAL_LENGTH**length_penalty
+            candidate.hypothesis.merit(length_penalty)
             + settings.consensus_reward * candidate.consensus
             - settings.oddity_cost * candidate.oddities
             + float((rewards - risks).sum())

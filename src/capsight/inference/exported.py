@@ -11,8 +11,8 @@ from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.inference.captioner import Pipeline, Writer
 from capsight.inference.classifier import ClassifierSettings
 from capsight.inference.direct import DirectConfig, DirectWriter
+from capsight.inference.examples import Precedents
 from capsight.inference.grounded import GroundedConfig, GroundedWriter, Knowledge, WordEmbedder
-from capsight.inference.grounding import Floats
 from capsight.inference.preprocessing import Pixels
 from capsight.inference.sessions import (
     CAPSULES,
@@ -22,6 +22,7 @@ from capsight.inference.sessions import (
     GraphStepper,
     thread_count,
 )
+from capsight.inference.vectors import Floats
 from capsight.inference.vocabulary import Subwords, Vocabulary
 
 
@@ -57,7 +58,8 @@ def load_exported(folder: ModelFolder, embed_words: WordEmbedder = _no_text_towe
         direct = folder.config(DirectExport)
         encoder, stepper = GraphEncoder(folder, direct.preprocessing), GraphStepper(folder)
         tokens = Subwords if direct.subwords else Vocabulary
-        writer = DirectWriter(direct, stepper, tokens.from_json(folder.companion(VOCABULARY)))
+        vocabulary = tokens.from_json(folder.companion(VOCABULARY))
+        writer = DirectWriter(direct, stepper, vocabulary, Precedents.take(folder.weights()))
     return Pipeline(encoder, writer, thread_count())
 
 

@@ -12,18 +12,10 @@ from capsight.files.model_folder import KEYWORDS, WEIGHTS, ModelFolder
 from capsight.inference.captioner import CaptionerConfig, Description, Tagger
 from capsight.inference.choosing import Candidate, Judge
 from capsight.inference.decoding import SteppedDecoding, Stepper
-from capsight.inference.grounding import (
-    Floats,
-    GroundingSettings,
-    Index,
-    Sight,
-    Space,
-    Things,
-    dots,
-    unit,
-)
+from capsight.inference.grounding import GroundingSettings, Index, Sight, Space, Things
 from capsight.inference.rules import SearchOptions
 from capsight.inference.search import Decoding, search
+from capsight.inference.vectors import Floats, dots, unit
 from capsight.inference.vocabulary import Vocabulary
 
 MOST_KEYWORDS, KEYWORD_DOUBT = 8, 0.03

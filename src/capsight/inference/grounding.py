@@ -10,17 +10,13 @@ Shapes: B photos, D SigLIP's width, R the reduced width, N scenes, V tokens, C t
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from capsight.files.model_folder import Section
-from capsight.inference.vocabulary import END
-from capsight.metrics.token_cider import Run, TokenCider
-
-Floats: TypeAlias = NDArray[np.floating[Any]]
-NEIGHBOURS = 48
+from capsight.inference.examples import Examples
+from capsight.inference.vectors import Floats, dots, log_odds, softmax, unit
 
 
 class GroundingSettings(Section):
@@ -106,25 +102,11 @@ class Sight:
 
 
 @dataclass(frozen=True)
-class Index:
-    """Unit vectors are stored as int8, each scaled to fill the range."""
-
-    scenes: NDArray[np.int8]  # [N, R]
+class Index(Examples):
     scene_things: NDArray[np.int16]  # [N, most], padded with 0
     not_photos: NDArray[np.bool_]  # [N]
-    captions: NDArray[np.uint16]  # Of all scenes, as one run for `TokenCider`.
-    starts: NDArray[np.int32]  # [N + 1] of each scene in that run
-    rarity: NDArray[np.uint8]
     probe: Floats  # [C, R + 1] with the bias last
     keywords: NDArray[np.int8]  # [keywords, R]
-
-    @cached_property
-    def scene_vectors(self) -> Floats:
-        return unit(self.scenes)
-
-    @cached_property
-    def cider(self) -> TokenCider:
-        return TokenCider(self.rarity, END)
 
     @cached_property
     def _probe(self) -> Floats:
@@ -132,12 +114,10 @@ class Index:
 
     def see(self, photos: Floats, settings: GroundingSettings) -> Sight:
         """`photos` are [B, R], from `Space.photos`."""
-        cosines, count = dots(photos, self.scene_vectors), min(NEIGHBOURS, len(self.scenes))
-        near = np.argpartition(cosines, -count, axis=1)[:, -count:]
-        cosines = np.take_along_axis(cosines, near, 1)
-        sharp = _softmax(cosines / settings.gist_temperature)
+        near, cosines = self.nearest(photos)
+        sharp = softmax(cosines / settings.gist_temperature)
         mean = np.einsum("bn,bnr->br", sharp, self.scene_vectors[near])
-        weights = _softmax(cosines / settings.vote_temperature)
+        weights = softmax(cosines / settings.vote_temperature)
         votes = np.zeros((len(photos), len(self.probe)), np.float32)
         rows = np.arange(len(photos))[:, None, None]
         np.add.at(votes, (rows, self.scene_things[near]), weights[..., None])
@@ -151,35 +131,3 @@ class Index:
             familiarity=cosines.max(1),
             not_a_photo=(sharp * self.not_photos[near]).sum(1),
         )
-
-    def consensus(self, candidates: Run, near: NDArray[np.int64], weights: Floats) -> Floats:
-        """Each candidate's CIDEr, if the photo's references were those of a scene near it."""
-        runs = [self.captions[self.starts[scene] : self.starts[scene + 1]] for scene in near]
-        counts = np.array([np.count_nonzero(run == END) for run in runs])
-        ciders = self.cider(candidates, np.concatenate(runs))
-        return np.vecdot(ciders, np.repeat(weights / counts, counts))
-
-
-def dots(left: Floats, right: Floats) -> Floats:
-    """`left @ right.T`, on one thread and rounded alike at any batch size."""
-    return np.vecdot(left[:, None], right)
-
-
-def log_odds(shares: Floats) -> Floats:
-    shares = shares.clip(0.01, 0.99)
-    return np.log(shares / (1 - shares))
-
-
-def unit(vectors: NDArray[Any]) -> Floats:
-    vectors = vectors.astype(np.float32)
-    vectors /= np.sqrt(np.vecdot(vectors, vectors))[..., None] + 1e-9
-    return vectors
-
-
-def quantised(vectors: Floats) -> NDArray[np.int8]:
-    return (127 * vectors / (np.abs(vectors).max(1, keepdims=True) + 1e-9)).round().astype(np.int8)
-
-
-def _softmax(logits: Floats) -> Floats:
-    weights = np.exp(logits - logits.max(1, keepdims=True))
-    return weights / weights.sum(1, keepdims=True)

@@ -15,6 +15,7 @@ from capsight.inference.rules import Rules, SearchOptions
 from capsight.inference.vocabulary import END, START, Vocabulary, words_of
 
 BLOCK = 256
+TYPICAL_LENGTH = 11  # Tokens.
 
 
 class Decoding(Protocol):
@@ -34,6 +35,10 @@ class Hypothesis:
 
     def rank(self, length_penalty: float) -> float:
         return self.log_probability / math.pow(len(self.tokens) + 1, length_penalty)
+
+    def merit(self, length_penalty: float) -> float:
+        """The rank at the scale of a log probability, so that rewards can be added to it."""
+        return self.rank(length_penalty) * math.pow(TYPICAL_LENGTH, length_penalty)
 
     @property
     def mean_probability(self) -> float:

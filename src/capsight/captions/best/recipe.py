@@ -17,10 +17,11 @@ from capsight.captions.transformer.network import Architecture
 from capsight.captions.transformer.warm_start import warm_start
 from capsight.errors import CapsightError
 from capsight.files.model_folder import ModelFolder
-from capsight.inference.grounding import unit
+from capsight.inference.examples import Precedents
 from capsight.inference.rules import SearchOptions
+from capsight.inference.vectors import Floats, unit
 from capsight.inference.vocabulary import SPECIAL_WORDS, Subwords
-from capsight.training.task import Polish, Recipe
+from capsight.training.task import Indices, Polish, Recipe
 from capsight.vision.patches import patch_backbone
 from capsight.vision.quantised import quickest
 from capsight.vision.siglip import SIGLIP
@@ -33,6 +34,7 @@ COLD = Recipe(epochs=12, learning_rate=1.5e-3, weight_decay=0.05)
 POLISH_SHARE, POLISH_RATE = 0.6, 2e-4
 DROPOUT, MOST_PIECES = 0.1, 6000
 FEW_PHOTOS, FEWEST_JUDGED, SAMPLED_PHOTOS = 200, 20, 2000
+MOST_PRECEDENTS = 20_000
 Source = TextModel | BestModel
 
 
@@ -62,12 +64,19 @@ def prepare(
     vocabulary = _vocabulary(texts, source)
     tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
     same_sight = source is not None and source.config.backbone == name
+    # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
+    several = min(np.mean(list(map(len, s.captions))) for s in (training, validation)) > 1.5
+    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
     config = BestConfig(
         architecture=_architecture(source, same_sight, backbone.shape[-1], bridge),
         backbone=name,
         preprocessing=backbone.preprocessing,
         search=SearchOptions(
-            length_penalty=1, max_length=style.longest(tokens), tidy=english and sentences
+            # The precedents' reward favours a full caption, as a length penalty would.
+            beams=8 if by_cider else 3,
+            length_penalty=0 if by_cider else 1,
+            max_length=style.longest(tokens),
+            tidy=english and sentences,
         ),
     )
     network = PhotoNetwork(config.architecture, len(vocabulary))
@@ -79,12 +88,9 @@ def prepare(
         network.centre.copy_(torch.tensor(source.knowledge.space.photo_mean))
         network.basis.copy_(torch.tensor(source.knowledge.space.basis))
 
-    # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
-    several = (
-        min(np.mean([len(photo) for photo in s.captions]) for s in (training, validation)) > 1.5
-    )
-    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
-    task = BestTask(BestModel(config, network, vocabulary), training, tokens, validation, by_cider)
+    precedents = _precedents(training, tokens, vocabulary) if by_cider else None
+    model = BestModel(config, network, vocabulary, precedents)
+    task = BestTask(model, training, tokens, validation, by_cider)
     return task, _recipe(task, WARM if source else COLD, polished=by_cider and self_critical)
 
 
@@ -125,11 +131,24 @@ def _architecture(
     return PhotoArchitecture.model_validate(sizes)
 
 
+def _wholes(training: Featured, most: int) -> tuple[Indices, Floats]:
+    """The places of up to `most` evenly spread photos, and their embeddings, of length 1."""
+    places = np.arange(0, len(training.records), 1 + len(training.records) // most)
+    parts = np.array_split(places, 1 + len(places) // 64)
+    return places, np.concatenate([unit(training.features[part][:, 0]) for part in parts])
+
+
+def _precedents(
+    training: Featured, tokens: list[list[list[int]]], vocabulary: Subwords
+) -> Precedents:
+    places, wholes = _wholes(training, MOST_PRECEDENTS)
+    runs, centre = [vocabulary.scored_run(tokens[place]) for place in places], wholes.mean(0)
+    return Precedents.of(wholes - centre, runs, centre=centre)
+
+
 def _fit_gists(network: PhotoNetwork, training: Featured) -> None:
     """Sets the gists' centre and main directions from the photos themselves."""
-    places = np.arange(0, len(training.records), 1 + len(training.records) // SAMPLED_PHOTOS)
-    parts = np.array_split(places, 1 + len(places) // 64)
-    wholes = torch.tensor(np.concatenate([unit(training.features[part][:, 0]) for part in parts]))
+    wholes = torch.tensor(_wholes(training, SAMPLED_PHOTOS)[1])
     centred = wholes - wholes.mean(0)
     axes = torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, : network.basis.shape[1]]
     network.centre.copy_(wholes.mean(0))

@@ -16,6 +16,7 @@ from capsight.captions.transformer.network import Architecture, Network
 from capsight.devices import default_device
 from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.inference.direct import DirectConfig, DirectWriter
+from capsight.inference.examples import Precedents
 from capsight.inference.vocabulary import Subwords
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
@@ -71,21 +72,25 @@ class BestModel:
     config: BestConfig
     network: PhotoNetwork
     vocabulary: Subwords
+    precedents: Precedents | None
 
     def writer(self) -> DirectWriter:
-        return DirectWriter(self.config, TorchStepper(self.network), self.vocabulary)
+        stepper = TorchStepper(self.network)
+        return DirectWriter(self.config, stepper, self.vocabulary, self.precedents)
 
     def backbone(self, exact: bool = False) -> Backbone:
         return patch_backbone(self.config.backbone, GRID, self.config.preprocessing, exact)
 
     def save(self, folder: ModelFolder) -> None:
-        companions = {VOCABULARY: self.vocabulary.to_json()}
-        folder.save(self.config, as_arrays(self.network.state_dict()), companions)
+        arrays = as_arrays(self.network.state_dict())
+        arrays |= self.precedents.arrays() if self.precedents else {}
+        folder.save(self.config, arrays, {VOCABULARY: self.vocabulary.to_json()})
 
     @classmethod
     def load(cls, folder: ModelFolder) -> Self:
-        config = folder.config(BestConfig)
+        config, arrays = folder.config(BestConfig), folder.weights()
         vocabulary = Subwords.from_json(folder.companion(VOCABULARY))
         network = PhotoNetwork(config.architecture, len(vocabulary))
-        restore(network, folder)
-        return cls(config, network.eval().to(default_device()), vocabulary)
+        precedents = Precedents.take(arrays)
+        restore(network, folder, arrays)
+        return cls(config, network.eval().to(default_device()), vocabulary, precedents)

@@ -12,10 +12,10 @@ import torch
 from numpy.typing import NDArray
 
 from capsight.inference.grounded import Knowledge
-from capsight.inference.grounding import Floats, Index, Space, Things, quantised, unit
-from capsight.inference.vocabulary import END, Subwords
+from capsight.inference.grounding import Index, Space, Things
+from capsight.inference.vectors import Floats, quantised, unit
+from capsight.inference.vocabulary import Subwords
 from capsight.metrics.objects import named
-from capsight.metrics.token_cider import TokenCider
 from capsight.vision.texts import embed_texts, embed_words
 
 Tokens = Sequence[Sequence[list[int]]]
@@ -46,14 +46,11 @@ def build_knowledge(
         counts = Counter(t for caption in captions for t in things.named_by(caption).tolist() if t)
         frequent = [thing for thing, _ in counts.most_common(MOST_THINGS)]
         row[: len(frequent)] = frequent
-    runs = [vocabulary.scored_run(captions) for captions in tokens]
-    index = Index(
-        scenes=quantised(vectors),
+    index = Index.of(
+        vectors,
+        [vocabulary.scored_run(captions) for captions in tokens],
         scene_things=scene_things,
         not_photos=np.isin(np.arange(len(scenes)), list(not_photos)),
-        captions=np.concatenate(runs).astype(np.uint16),
-        starts=np.cumsum([0, *map(len, runs)]).astype(np.int32),
-        rarity=TokenCider.fit(runs, END).rarity,
         probe=_fit_probe(unit(quantised(vectors)), scene_things, len(things.objects)),
         keywords=keyword_vectors,
     )

@@ -3,18 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal, Self
 
-import torch
-
 from capsight.captions.stepping import TorchStepper
 from capsight.captions.transformer.network import Architecture, Network
 from capsight.devices import default_device
-from capsight.files.model_folder import VOCABULARY, WEIGHTS, ModelFolder
+from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.inference.grounded import GroundedConfig, GroundedWriter, Knowledge
 from capsight.inference.vocabulary import Subwords
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
 from capsight.vision.texts import embed_words
-from capsight.weights import as_arrays, load_strictly
+from capsight.weights import as_arrays, restore
 
 
 class TextConfig(GroundedConfig):
@@ -48,6 +46,5 @@ class TextModel:
         vocabulary = Subwords.from_json(folder.companion(VOCABULARY))
         knowledge = Knowledge.take(arrays, folder)
         network = Network(config.architecture, len(vocabulary))
-        weights = {key: torch.from_numpy(value) for key, value in arrays.items()}
-        load_strictly(network, weights, folder.path / WEIGHTS)
+        restore(network, folder, arrays)
         return cls(config, network.eval().to(default_device()), vocabulary, knowledge)
