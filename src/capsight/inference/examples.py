@@ -3,6 +3,7 @@
 Shapes: B photos, N scenes, R the width of their vectors, K candidates.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
@@ -26,7 +27,7 @@ class Examples:
     rarity: NDArray[np.uint8]
 
     @classmethod
-    def of(cls, vectors: Floats, runs: list[Run], **others: Any) -> Self:
+    def of(cls, vectors: Floats, runs: Sequence[Run], **others: Any) -> Self:
         """`runs` holds each scene's captions. `others` are a subclass's fields."""
         starts = np.cumsum([0, *map(len, runs)]).astype(np.int32)
         captions, rarity = np.concatenate(runs).astype(np.uint16), TokenCider.fit(runs, END).rarity
