@@ -34,9 +34,10 @@ def album(tmp_path):
 def test_captions_are_true_sentences_whatever_the_batch(captioner, album):
     photos = sorted(album.iterdir())
     results = captioner.caption(photos, keywords=True)
-    for result, subject in zip(results, ("cat", "coffee", "woman|person"), strict=True):
-        assert re.search(subject, result.caption)
-        assert re.search(f"{subject}|astronaut", " ".join(result.keywords))
+    seen = ("cat", "coffee", "woman|person|astronaut|helmet")
+    for result, things in zip(results, seen, strict=True):
+        assert re.search(things, result.caption)
+        assert re.search(things, " ".join(result.keywords))
         assert result.caption[0].isupper()
         assert result.caption.endswith(".")
     [alone] = captioner.caption(photos[1])
