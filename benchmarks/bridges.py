@@ -16,7 +16,7 @@ from timing import DATA
 
 from capsight.captions.best.bridges import BridgeName
 from capsight.captions.best.recipe import prepare
-from capsight.captions.datasets import Request, read_dataset
+from capsight.datasets import Request, read_dataset
 from capsight.training.loop import train
 from capsight.training.run import LOG, Run, Settings
 

@@ -20,7 +20,7 @@ from capsight.capsules.datasets import read_examples
 from capsight.capsules.evaluation import Evaluation
 from capsight.capsules.inputs import Inputs
 from capsight.capsules.model import CapsuleModel
-from capsight.captions.datasets import Request, read_dataset
+from capsight.datasets import Request, read_dataset
 from capsight.inference.vocabulary import words_of
 
 CLASSES, TRAIN, TEST = 200, 8, 3

@@ -9,7 +9,7 @@ import re
 from timing import DATA
 
 import capsight
-from capsight.captions.datasets import Request, read_dataset
+from capsight.datasets import Request, read_dataset
 from capsight.metrics.objects import named
 
 SEXES = {

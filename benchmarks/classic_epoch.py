@@ -12,7 +12,7 @@ from timing import DATA, interleaved
 
 from capsight import EncoderCNN
 from capsight.captions.classic.recipe import prepare
-from capsight.captions.datasets import Request, read_dataset
+from capsight.datasets import Request, read_dataset
 from capsight.devices import autocast, compute_dtype
 
 CPU, BASELINE_BATCH, STEPS = torch.device("cpu"), 64, 12

@@ -6,7 +6,7 @@ from timing import DATA
 
 import capsight
 from capsight.capsules.datasets import choose_split
-from capsight.files.model_folder import BUILT_IN
+from capsight.runtime.model_folder import BUILT_IN
 
 COUNT, random = 500, np.random.default_rng(0)
 

@@ -8,9 +8,9 @@ import sys
 import numpy as np
 from timing import full_size_photos
 
+from capsight.captioning.loading import load_pipeline
 from capsight.inference.occlusion import GRID, explain, word_scores
 from capsight.inference.vocabulary import MINOR_WORDS
-from capsight.loading import load_pipeline
 
 PHOTOS, CELLS = 12, 12  # The brightest quarter of the cells is hidden.
 pipeline, random = load_pipeline(next(iter(sys.argv[1:]), None)), np.random.default_rng(0)

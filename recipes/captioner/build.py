@@ -15,17 +15,17 @@ import torch
 from calibration import calibrated
 from scenes import HERE, keywords, scenes
 
-from capsight.captions.datasets import Request, read_dataset, recognise
 from capsight.captions.featured import Featured
 from capsight.captions.text.indexing import build_knowledge, embed_scenes, hint_table
 from capsight.captions.text.runtime import TextConfig, TextModel
 from capsight.captions.text.task import TextTask
 from capsight.captions.transformer.network import Architecture, Network
-from capsight.files.model_folder import BUILT_IN, ModelFolder
+from capsight.datasets import Request, read_dataset, recognise
 from capsight.inference.grounding import GroundingSettings, Space
 from capsight.inference.rules import SearchOptions
 from capsight.inference.vectors import quantised, unit
 from capsight.inference.vocabulary import Subwords
+from capsight.runtime.model_folder import BUILT_IN, ModelFolder
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from capsight.capsules.network import CapsuleNetwork
+    from capsight.captioning.loading import load
     from capsight.captions.classic.model import DecoderRNN, EncoderCNN, clean_sentence
     from capsight.errors import CapsightError
-    from capsight.loading import load
 
 __all__ = ["CapsightError", "CapsuleNetwork", "DecoderRNN", "EncoderCNN", "clean_sentence", "load"]
 
@@ -18,7 +18,7 @@ _HOMES = {
     "DecoderRNN": "captions.classic.model",
     "EncoderCNN": "captions.classic.model",
     "clean_sentence": "captions.classic.model",
-    "load": "loading",
+    "load": "captioning.loading",
 }
 
 

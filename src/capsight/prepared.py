@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from capsight.captioning.pipeline import Pipeline
 from capsight.errors import CapsightError
-from capsight.files.model_folder import CONFIG, WEIGHTS, ModelFolder
-from capsight.files.places import cache_folder
-from capsight.inference.captioner import Pipeline
 from capsight.inference.vectors import Floats
+from capsight.io.places import cache_folder
+from capsight.runtime.model_folder import CONFIG, WEIGHTS, ModelFolder
 
 log = logging.getLogger(__name__)
 

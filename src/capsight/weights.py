@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from capsight.errors import CapsightError
-from capsight.files.model_folder import WEIGHTS, ModelFolder
+from capsight.runtime.model_folder import WEIGHTS, ModelFolder
 
 
 def as_arrays(weights: Mapping[str, Tensor]) -> dict[str, NDArray[Any]]:

@@ -9,7 +9,7 @@ from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
 from capsight.capsules.idx import read_idx, write_idx
-from capsight.files.model_folder import BUILT_IN
+from capsight.runtime.model_folder import BUILT_IN
 
 
 def capsules(*arguments):

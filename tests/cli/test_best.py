@@ -9,8 +9,8 @@ from PIL import Image
 from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
+from capsight.captioning.loading import load_pipeline
 from capsight.inference import occlusion
-from capsight.loading import load_pipeline
 
 SMALL_BACKBONE = ["--backbone", "timm/resnet18.a1_in1k"]
 LANGUAGES = {

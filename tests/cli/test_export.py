@@ -12,7 +12,7 @@ from PIL import Image
 from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
-from capsight.loading import load_pipeline
+from capsight.captioning.loading import load_pipeline
 
 WITHOUT_TORCH = """
 import json, sys

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelConfig
+from capsight.runtime.model_folder import ModelConfig
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe, Validation, even_batches

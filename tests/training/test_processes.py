@@ -12,7 +12,7 @@ import pytest
 from support import capsight, spawn
 
 from capsight.capsules.idx import write_idx
-from capsight.files.model_folder import ModelFolder
+from capsight.runtime.model_folder import ModelFolder
 
 
 def torchrun(*arguments, **environment):

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from capsight.capsules.idx import read_idx
+from capsight.datasets.splits import SPLITS, held_out, split_named
 from capsight.errors import CapsightError
-from capsight.files.discovery import find_photos
-from capsight.files.splits import SPLITS, held_out, split_named
+from capsight.io.discovery import find_photos
 
 MOST_HELD_OUT = 5000
 _IDX_IMAGES = re.compile(r"(.*)images[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from capsight.capsules.model import CapsuleModel
 from capsight.capsules.network import CLASS_CAPSULE_DIM
-from capsight.files.model_folder import ModelFolder
 from capsight.graphs import graph_of, serialised
 from capsight.inference.exported import ClassifierExport
 from capsight.inference.sessions import CAPSULES, DECODER, ENCODER
+from capsight.runtime.model_folder import ModelFolder
 from capsight.vision.export import encoder_graph
 
 

@@ -11,7 +11,7 @@ import psutil
 from numpy.typing import NDArray
 
 from capsight.errors import CapsightError
-from capsight.files.atomic import write_atomically
+from capsight.io.atomic import write_atomically
 
 MAGIC = b"\0\0\x08"
 

@@ -9,13 +9,13 @@ import psutil
 from numpy.typing import NDArray
 
 from capsight.capsules.datasets import Examples
+from capsight.captioning.pipeline import Encoder
 from capsight.errors import CapsightError, PhotoError
-from capsight.files.images import open_photo
-from capsight.inference.captioner import Encoder
 from capsight.inference.classifier import ClassifierSettings
 from capsight.inference.ink import is_centred_ink
 from capsight.inference.preprocessing import Pixels
 from capsight.inference.streaming import read_batches
+from capsight.io.images import open_photo
 from capsight.progress import progress_bar
 from capsight.vision.cache import Features, cached_features
 

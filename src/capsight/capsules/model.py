@@ -12,8 +12,8 @@ from torch import Tensor
 from capsight.capsules.presets import PATCH_GRID, Network, build_network
 from capsight.devices import default_device
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelFolder
 from capsight.inference.classifier import ClassifierConfig
+from capsight.runtime.model_folder import ModelFolder
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
 from capsight.weights import restore

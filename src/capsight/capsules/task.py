@@ -10,8 +10,8 @@ from capsight.capsules.inputs import Inputs
 from capsight.capsules.model import CapsuleModel, as_tensor
 from capsight.capsules.network import RECONSTRUCTION_WEIGHT, keep_only
 from capsight.devices import autocast, default_device
-from capsight.files.model_folder import ModelFolder
 from capsight.nn import margin_loss
+from capsight.runtime.model_folder import ModelFolder
 from capsight.training.task import Indices, Validation, batch_size_for, even_batches
 from capsight.weights import as_arrays
 

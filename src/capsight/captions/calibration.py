@@ -13,10 +13,10 @@ from scipy.special import expit, log_expit
 
 from capsight.captions.featured import Featured
 from capsight.captions.loading import load_model
-from capsight.files.model_folder import ModelFolder
 from capsight.inference.direct import DirectWriter
 from capsight.inference.vectors import log_odds
 from capsight.inference.vocabulary import words_of
+from capsight.runtime.model_folder import ModelFolder
 
 
 def calibrate(folder: ModelFolder, validation: Featured) -> None:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from capsight.captions.datasets import Dataset, Record
+from capsight.captioning.pipeline import Description, Pipeline
 from capsight.captions.featured import Featured
-from capsight.inference.captioner import Description, Pipeline
+from capsight.datasets import Dataset, Record
 from capsight.inference.rules import SearchOptions
 from capsight.metrics.objects import object_scores
 from capsight.metrics.scores import Scorer, Scores

@@ -5,11 +5,11 @@ import torch
 from capsight.captions.loading import load_model
 from capsight.captions.stepping import SteppingModule
 from capsight.captions.text.runtime import TextModel
-from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.graphs import graph_of, serialised
 from capsight.inference.exported import DirectExport, GroundedExport
 from capsight.inference.sessions import ENCODER, START, STEP
 from capsight.inference.vocabulary import Subwords
+from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 from capsight.vision.export import encoder_graph
 
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from capsight.captions.datasets import Record
-from capsight.inference.captioner import Description, Encoder, Writer
+from capsight.captioning.pipeline import Description, Encoder, Writer
+from capsight.datasets import Record
 from capsight.inference.rules import SearchOptions
 from capsight.metrics.scores import Scorer
 from capsight.progress import progress_bar

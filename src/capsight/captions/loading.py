@@ -4,7 +4,7 @@ from capsight.captions.best.runtime import BestModel
 from capsight.captions.classic.runtime import Classic
 from capsight.captions.text.runtime import TextModel
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelFolder
+from capsight.runtime.model_folder import ModelFolder
 
 
 def load_model(folder: ModelFolder) -> Classic | TextModel | BestModel:

@@ -8,9 +8,9 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from capsight.captioning.pipeline import Pipeline
 from capsight.captions.best.bridges import GRID, CapsuleBridge
 from capsight.captions.best.runtime import PhotoNetwork
-from capsight.inference.captioner import Pipeline
 from capsight.inference.occlusion import Explanation
 from capsight.inference.preprocessing import Pixels
 

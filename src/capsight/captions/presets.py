@@ -11,8 +11,8 @@ from capsight.captions.best.bridges import BridgeName
 from capsight.captions.best.task import BestTask
 from capsight.captions.calibration import calibrate
 from capsight.captions.classic import recipe as classic
-from capsight.captions.datasets import Request, read_dataset
 from capsight.captions.text import recipe as text
+from capsight.datasets import Request, read_dataset
 from capsight.devices import start_processes
 from capsight.errors import CapsightError
 from capsight.training.loop import train

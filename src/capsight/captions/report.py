@@ -7,8 +7,8 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader
 
 from capsight.captions.evaluation import Evaluation
-from capsight.files.atomic import replacing
-from capsight.files.images import open_photo
+from capsight.io.atomic import replacing
+from capsight.io.images import open_photo
 
 THUMBNAIL = 224
 

@@ -6,9 +6,9 @@ from pathlib import Path, PurePath
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from capsight.captions.datasets import Request, recognise
+from capsight.datasets import Request, recognise
 from capsight.errors import CapsightError
-from capsight.files.text import first_problem, read_text
+from capsight.io.text import first_problem, read_text
 from capsight.metrics.scores import Scorer, Scores
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from PIL import Image
 
 from capsight.devices import compute_dtype, default_device
 from capsight.errors import CapsightError, PhotoError
-from capsight.files.images import open_photo
 from capsight.inference.preprocessing import Pixels
 from capsight.inference.streaming import read_batches
 from capsight.inference.vocabulary import STOPS
+from capsight.io.images import open_photo
 
 BATCH, LARGEST_SIDE = 8, 512
 

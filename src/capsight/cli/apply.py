@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Exit
 
+from capsight.archive.destinations import Destinations, Xmp
 from capsight.cli import options, writing
 from capsight.errors import CapsightError
-from capsight.files.destinations import Destinations, Xmp
 from capsight.progress import progress_bar
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,7 @@ def apply(
     dry_run: writing.DryRun = False,
 ) -> None:
     """Write the captions in a file, such as ones that you corrected, to their photos."""
-    from capsight.captions.corrections import read_corrections
+    from capsight.archive.corrections import read_corrections
 
     chosen = writing.text_sidecar(sidecar, extension, trigger, overwrite, append, prepend)
     chosen += [Xmp(xmp_sidecar, corrected=True)] if xmp or xmp_sidecar else []

@@ -4,12 +4,12 @@ from typing import Annotated
 
 from typer import Option
 
+from capsight.archive.destinations import Destinations, Xmp
 from capsight.cli import options, writing
 from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
-from capsight.files.destinations import Destinations, Xmp
-from capsight.files.output import Output
-from capsight.files.rows import Format, Row, RowFormat
-from capsight.files.text import read_list
+from capsight.io.output import Output
+from capsight.io.rows import Format, Row, RowFormat
+from capsight.io.text import read_list
 
 
 def caption(
@@ -57,20 +57,14 @@ def caption(
     ]
     destinations.report()
 
-    from capsight.loading import load_pipeline
+    from capsight.captioning.loading import load_pipeline
+    from capsight.captioning.pipeline import CaptionOptions
 
-    pipeline = load_pipeline(model, speed)
-    search = pipeline.options(
-        count=count,
-        max_words=max_words,
-        prefix=prefix,
-        beams=beams,
-        length_penalty=length_penalty,
-    )
-    tagger = pipeline.writer.tagger(words) if keywords else None
+    asked = CaptionOptions(count, max_words, prefix, words or keywords, beams, length_penalty)
+    results = load_pipeline(model, speed).run(photos, asked)
 
     def rows() -> Iterator[Row]:
-        for row in map(as_row, pipeline.stream(photos, search, tagger)):
+        for row in map(as_row, results):
             if "error" in row:
                 yield row
             elif row["confidence"] < (min_confidence or 0):

@@ -4,7 +4,7 @@ from typing import Annotated
 from typer import Option
 
 from capsight.cli import options
-from capsight.files.rows import json_line
+from capsight.io.rows import json_line
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,8 @@ def data(
     group_column: options.Column = None,
 ) -> None:
     """Say what was understood of a data set, and what was skipped."""
-    from capsight.captions.datasets import Request, read_dataset
-    from capsight.captions.datasets.leaks import leaks
+    from capsight.datasets import Request, read_dataset
+    from capsight.datasets.leaks import leaks
 
     request = Request(
         data, images, options.columns(photo_column, caption_column, split_column, group_column)

@@ -6,7 +6,7 @@ from typer import Option
 
 from capsight.cli import options
 from capsight.cli.score import print_scores
-from capsight.files.atomic import refuse_existing
+from capsight.io.atomic import refuse_existing
 
 
 def evaluate(
@@ -29,11 +29,11 @@ def evaluate(
     group_column: options.Column = None,
 ) -> None:
     """Score a captioner on a data set."""
+    from capsight.captioning.loading import load_pipeline
     from capsight.captions import evaluation
-    from capsight.captions.datasets import Request, read_dataset
     from capsight.captions.report import write_report
-    from capsight.files.text import read_json
-    from capsight.loading import load_pipeline
+    from capsight.datasets import Request, read_dataset
+    from capsight.io.text import read_json
 
     refuse_existing(html, overwrite)
     dataset = read_dataset(

@@ -5,8 +5,8 @@ from typer import Argument
 
 from capsight.cli import options
 from capsight.errors import CapsightError, PhotoError
-from capsight.files.atomic import refuse_existing
-from capsight.files.figures import save_figure
+from capsight.io.atomic import refuse_existing
+from capsight.io.figures import save_figure
 
 
 def explain(
@@ -16,9 +16,9 @@ def explain(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw where a captioner looked for each word."""
+    from capsight.captioning.loading import load_pipeline
     from capsight.captions.pictures import SHOWN_SIZE, capsule_regions, explanation_figure
     from capsight.inference import occlusion
-    from capsight.loading import load_pipeline
 
     refuse_existing(out, overwrite)
     pipeline = load_pipeline(model)

@@ -17,7 +17,7 @@ def import_checkpoints(
 ) -> None:
     """Make a model folder of EncoderCNN and DecoderRNN checkpoints. No code in them is run."""
     from capsight.captions.classic import checkpoints
-    from capsight.files.model_folder import ModelFolder
+    from capsight.runtime.model_folder import ModelFolder
 
     folder = ModelFolder(out)
     folder.require_vacant()

@@ -8,8 +8,8 @@ from typer import Option
 from capsight.cli import options
 from capsight.cli.results import in_shard, photos_of, print_rows
 from capsight.errors import CapsightError
-from capsight.files.output import Output
-from capsight.files.rows import Format, Row, RowFormat
+from capsight.io.output import Output
+from capsight.io.rows import Format, Row, RowFormat
 
 log = logging.getLogger(__name__)
 

@@ -13,9 +13,9 @@ from typing import Any
 from typer import Exit
 
 from capsight.errors import CapsightError
-from capsight.files.discovery import find_photos
-from capsight.files.output import Output
-from capsight.files.rows import Format, Row
+from capsight.io.discovery import find_photos
+from capsight.io.output import Output
+from capsight.io.rows import Format, Row
 from capsight.progress import progress_bar
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Score any system's captions against references, with no model and no photos."""
-    from capsight.captions.datasets import Request
     from capsight.captions.results import score_results
+    from capsight.datasets import Request
 
     summary = score_results(results, Request(references)).summary()
     if as_json:

@@ -8,7 +8,7 @@ from typer import Option
 
 from capsight.cli import options
 from capsight.errors import CapsightError
-from capsight.files.extras import import_extra
+from capsight.io.extras import import_extra
 
 log = logging.getLogger(__name__)
 
@@ -30,8 +30,8 @@ def serve(
         import_extra(module, "serve", "The server")
         for module in ("uvicorn", "fastapi_offline", "python_multipart")
     )
-    from capsight.files.model_folder import ModelFolder
-    from capsight.loading import load_capsules, load_pipeline
+    from capsight.captioning.loading import load_capsules, load_pipeline
+    from capsight.runtime.model_folder import ModelFolder
     from capsight.web.app import build_app
     from capsight.web.guards import Limits
 

@@ -27,8 +27,8 @@ def train(
     group_column: options.Column = None,
 ) -> None:
     """Train a captioner on your own photos and captions."""
-    from capsight.captions.datasets import Request
     from capsight.captions.presets import train_captioner
+    from capsight.datasets import Request
 
     flags = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
     flags |= {"start_from": start_from, "bridge": bridge, "self_critical": self_critical}

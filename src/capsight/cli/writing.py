@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from typer import Option
 
+from capsight.archive.destinations import Destination, TextSidecar
 from capsight.errors import CapsightError
-from capsight.files.destinations import Destination, TextSidecar
 
 PANEL = "Writing to the photos"
 

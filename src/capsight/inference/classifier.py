@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
+from capsight.captioning.pipeline import Encoder
 from capsight.errors import PhotoError
-from capsight.files.images import Photo, as_photos, open_photo
-from capsight.files.model_folder import ModelConfig
-from capsight.inference.captioner import Encoder
 from capsight.inference.ink import WORKING_SIZE, centre_ink
 from capsight.inference.preprocessing import Pixels, Preprocessing
 from capsight.inference.streaming import apply_in_batches
+from capsight.io.images import Photo, as_photos, open_photo
+from capsight.runtime.model_folder import ModelConfig
 
 BATCH = 128
 PRESENT_ABOVE = 0.5

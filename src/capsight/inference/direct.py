@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from capsight.captioning.pipeline import CaptionerConfig, Description, Tagger
 from capsight.errors import CapsightError
-from capsight.inference.captioner import CaptionerConfig, Description, Tagger
 from capsight.inference.decoding import SteppedDecoding, Stepper
 from capsight.inference.examples import Precedents
 from capsight.inference.rules import SearchOptions

@@ -6,9 +6,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from capsight.captioning.pipeline import Pipeline, Writer
 from capsight.errors import CapsightError
-from capsight.files.model_folder import VOCABULARY, ModelFolder
-from capsight.inference.captioner import Pipeline, Writer
 from capsight.inference.classifier import ClassifierSettings
 from capsight.inference.direct import DirectConfig, DirectWriter
 from capsight.inference.examples import Precedents
@@ -24,6 +23,7 @@ from capsight.inference.sessions import (
 )
 from capsight.inference.vectors import Floats
 from capsight.inference.vocabulary import Subwords, Vocabulary
+from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 
 
 class DirectExport(DirectConfig):

@@ -7,9 +7,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from capsight.captioning.pipeline import CaptionerConfig, Description, Tagger
 from capsight.errors import CapsightError
-from capsight.files.model_folder import KEYWORDS, WEIGHTS, ModelFolder
-from capsight.inference.captioner import CaptionerConfig, Description, Tagger
 from capsight.inference.choosing import Candidate, Judge
 from capsight.inference.decoding import SteppedDecoding, Stepper
 from capsight.inference.grounding import GroundingSettings, Index, Sight, Space, Things
@@ -17,6 +16,7 @@ from capsight.inference.rules import SearchOptions
 from capsight.inference.search import Decoding, search
 from capsight.inference.vectors import Floats, dots, unit
 from capsight.inference.vocabulary import Vocabulary
+from capsight.runtime.model_folder import KEYWORDS, WEIGHTS, ModelFolder
 
 MOST_KEYWORDS, KEYWORD_DOUBT = 8, 0.03
 WordEmbedder = Callable[[Sequence[str]], Floats]

@@ -14,9 +14,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.files.model_folder import Section
 from capsight.inference.examples import Examples
 from capsight.inference.vectors import Floats, dots, log_odds, softmax, unit
+from capsight.runtime.model_folder import Section
 
 
 class GroundingSettings(Section):

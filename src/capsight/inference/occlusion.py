@@ -12,7 +12,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.inference.captioner import Pipeline
+from capsight.captioning.pipeline import Pipeline
 from capsight.inference.preprocessing import Pixels
 from capsight.inference.vocabulary import START, Vocabulary
 from capsight.metrics.tokenizer import tokenize

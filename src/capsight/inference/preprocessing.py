@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import Field
 
-from capsight.files.images import Photo, open_photo
-from capsight.files.model_folder import Section
+from capsight.io.images import Photo, open_photo
+from capsight.runtime.model_folder import Section
 
 Pixels: TypeAlias = NDArray[np.uint8]
 

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from capsight.files.model_folder import Section
 from capsight.inference.vocabulary import END, START, UNKNOWN, Vocabulary
+from capsight.runtime.model_folder import Section
 
 
 class SearchOptions(Section):

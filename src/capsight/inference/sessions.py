@@ -13,8 +13,8 @@ import psutil
 from numpy.typing import NDArray
 
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelFolder
 from capsight.inference.preprocessing import Pixels, Preprocessing
+from capsight.runtime.model_folder import ModelFolder
 
 ENCODER, START, STEP = "encoder.onnx", "start.onnx", "step.onnx"
 CAPSULES, DECODER = "capsules.onnx", "decoder.onnx"

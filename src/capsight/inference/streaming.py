@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from capsight.errors import PhotoError
-from capsight.files.images import Photo
 from capsight.inference.preprocessing import Pixels
+from capsight.io.images import Photo
 
 Source = TypeVar("Source")
 Result = TypeVar("Result")

@@ -12,10 +12,10 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from capsight.errors import CapsightError
-from capsight.files.atomic import DRAFT_PATTERN, write_atomically
-from capsight.files.figures import save_figure
-from capsight.files.model_folder import ModelFolder, Section
-from capsight.files.text import first_problem, read_json
+from capsight.io.atomic import DRAFT_PATTERN, write_atomically
+from capsight.io.figures import save_figure
+from capsight.io.text import first_problem, read_json
+from capsight.runtime.model_folder import ModelFolder, Section
 from capsight.training.curves import plot_curves
 
 LOG, CURVES, RESUME = "metrics.jsonl", "curves.png", "resume"

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from capsight.files.model_folder import ModelFolder
+from capsight.runtime.model_folder import ModelFolder
 
 Indices: TypeAlias = NDArray[np.int64]
 

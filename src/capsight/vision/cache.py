@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
+from capsight.captioning.pipeline import Encoder
 from capsight.devices import start_processes
 from capsight.errors import CapsightError, PhotoError
-from capsight.inference.captioner import Encoder
 from capsight.inference.streaming import read_batches
 from capsight.progress import progress_bar
 from capsight.vision.store import RowStore

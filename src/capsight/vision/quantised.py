@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from capsight.captioning.pipeline import Encoder
 from capsight.devices import compute_dtype, default_device
-from capsight.inference.captioner import Encoder
 from capsight.inference.preprocessing import Pixels
 from capsight.inference.sessions import Graph, encode_each
 from capsight.vision.backbone import Backbone

@@ -12,8 +12,8 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from capsight.files.hub import fetch_repository
-from capsight.files.model_folder import WEIGHTS
+from capsight.runtime.hub import fetch_repository
+from capsight.runtime.model_folder import WEIGHTS
 from capsight.weights import load_strictly
 
 RESNET50 = "timm/resnet50.a1_in1k"

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from capsight.errors import CapsightError
-from capsight.files.hub import fetch_repository
-from capsight.files.model_folder import CONFIG, WEIGHTS
+from capsight.runtime.hub import fetch_repository
+from capsight.runtime.model_folder import CONFIG, WEIGHTS
 from capsight.weights import load_strictly
 
 SIGLIP = "google/siglip-base-patch16-224"

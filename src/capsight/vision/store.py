@@ -13,7 +13,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from capsight.errors import CapsightError
-from capsight.files.places import cache_folder
+from capsight.io.places import cache_folder
 
 CACHE_VERSION = 1
 KEY_BYTES = 32

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 from tokenizers import Tokenizer
 
 from capsight.devices import compute_dtype, default_device
-from capsight.files.hub import fetch_repository
-from capsight.files.model_folder import CONFIG
-from capsight.files.text import read_json
+from capsight.io.text import read_json
 from capsight.progress import progress_bar
+from capsight.runtime.hub import fetch_repository
+from capsight.runtime.model_folder import CONFIG
 from capsight.vision.backbone import fingerprint
 from capsight.vision.siglip import SIGLIP, Sizes, TextTower, load_tower
 from capsight.vision.store import RowStore

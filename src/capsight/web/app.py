@@ -13,9 +13,9 @@ from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from capsight.captioning.pipeline import Pipeline
 from capsight.errors import PhotoError
 from capsight.inference import occlusion
-from capsight.inference.captioner import Pipeline
 from capsight.inference.classifier import CapsuleRuntime
 from capsight.web.batcher import Batcher
 from capsight.web.capsules import capsule_routes

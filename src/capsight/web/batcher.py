@@ -6,8 +6,8 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
+from capsight.captioning.pipeline import BATCH, CaptionResult, Pipeline
 from capsight.errors import PhotoError
-from capsight.inference.captioner import BATCH, CaptionResult, Pipeline
 
 Job = tuple[Path, Future[CaptionResult]]
 

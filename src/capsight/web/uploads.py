@@ -9,7 +9,7 @@ from typing import Annotated, BinaryIO
 
 from fastapi import Depends, UploadFile
 
-from capsight.files.discovery import PHOTO_SUFFIXES
+from capsight.io.discovery import PHOTO_SUFFIXES
 
 
 @contextmanager

@@ -9,18 +9,18 @@ import torch
 from capsight.captions.best.bridges import GRID, BridgeName
 from capsight.captions.best.runtime import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
 from capsight.captions.best.task import BestTask
-from capsight.captions.datasets import Dataset
 from capsight.captions.featured import Featured
 from capsight.captions.text.runtime import TextModel
 from capsight.captions.transformer import style
 from capsight.captions.transformer.network import Architecture
 from capsight.captions.transformer.warm_start import warm_start
+from capsight.datasets import Dataset
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelFolder
 from capsight.inference.examples import Precedents
 from capsight.inference.rules import SearchOptions
 from capsight.inference.vectors import Floats, unit
 from capsight.inference.vocabulary import SPECIAL_WORDS, Subwords
+from capsight.runtime.model_folder import ModelFolder
 from capsight.training.task import Indices, Polish, Recipe
 from capsight.vision.patches import patch_backbone
 from capsight.vision.quantised import quickest

@@ -14,10 +14,10 @@ from capsight.captions.best.bridges import GRID, BridgeName, build_bridge
 from capsight.captions.stepping import TorchStepper
 from capsight.captions.transformer.network import Architecture, Network
 from capsight.devices import default_device
-from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.inference.direct import DirectConfig, DirectWriter
 from capsight.inference.examples import Precedents
 from capsight.inference.vocabulary import Subwords
+from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
 from capsight.weights import as_arrays, restore

@@ -11,8 +11,8 @@ from capsight.captions.best.self_critical import Critic
 from capsight.captions.featured import Featured
 from capsight.captions.transformer.losses import RowLoss
 from capsight.captions.transformer.rows import Rows
-from capsight.files.model_folder import ModelFolder
 from capsight.metrics.scores import Scorer
+from capsight.runtime.model_folder import ModelFolder
 from capsight.training.task import Indices, Validation
 
 

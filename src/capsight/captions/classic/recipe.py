@@ -12,14 +12,14 @@ from capsight.captions.classic.runtime import (
     pooled_backbone,
 )
 from capsight.captions.classic.topics import Topics, fit_topics
-from capsight.captions.datasets import Dataset
 from capsight.captions.featured import Featured
+from capsight.datasets import Dataset
 from capsight.errors import CapsightError
-from capsight.files.model_folder import ModelFolder
 from capsight.inference.preprocessing import Preprocessing
 from capsight.inference.rules import SearchOptions
 from capsight.inference.vocabulary import END, START, Vocabulary
 from capsight.metrics.scores import Scorer
+from capsight.runtime.model_folder import ModelFolder
 from capsight.training.task import Indices, Recipe, Validation, batch_size_for, even_batches
 from capsight.vision.resnet import RESNET50, pretrained_resnet
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from capsight.captions.classic.model import DecoderRNN, EncoderHead
 from capsight.captions.stepping import SteppingModule, TorchStepper
 from capsight.devices import default_device
-from capsight.files.model_folder import VOCABULARY, ModelFolder, Section
 from capsight.inference.direct import DirectConfig, DirectWriter
 from capsight.inference.preprocessing import Preprocessing
 from capsight.inference.vocabulary import Vocabulary
+from capsight.runtime.model_folder import VOCABULARY, ModelFolder, Section
 from capsight.vision.backbone import Backbone
 from capsight.vision.resnet import folded, pretrained_resnet, resnet
 from capsight.weights import as_arrays, restore

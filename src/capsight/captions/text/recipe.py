@@ -3,17 +3,17 @@
 import logging
 from collections import defaultdict
 
-from capsight.captions.datasets import Request, find_source, recognise
 from capsight.captions.text.indexing import build_knowledge, hint_table
 from capsight.captions.text.runtime import TextModel
 from capsight.captions.text.task import TextTask
 from capsight.captions.transformer import style
 from capsight.captions.transformer.network import Network
 from capsight.captions.transformer.warm_start import warm_start
+from capsight.datasets import Request, find_source, recognise
 from capsight.errors import CapsightError
-from capsight.files.model_folder import BUILT_IN, ModelFolder
-from capsight.files.text import read_list
 from capsight.inference.vocabulary import Subwords
+from capsight.io.text import read_list
+from capsight.runtime.model_folder import BUILT_IN, ModelFolder
 from capsight.training.task import Recipe
 
 log = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from typing import Literal, Self
 from capsight.captions.stepping import TorchStepper
 from capsight.captions.transformer.network import Architecture, Network
 from capsight.devices import default_device
-from capsight.files.model_folder import VOCABULARY, ModelFolder
 from capsight.inference.grounded import GroundedConfig, GroundedWriter, Knowledge
 from capsight.inference.vocabulary import Subwords
+from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
 from capsight.vision.texts import embed_words

@@ -14,8 +14,8 @@ from capsight.captions.text.indexing import Tokens
 from capsight.captions.text.runtime import TextModel
 from capsight.captions.transformer.losses import RowLoss
 from capsight.captions.transformer.rows import Rows
-from capsight.files.model_folder import ModelFolder
-from capsight.files.splits import held_out
+from capsight.datasets.splits import held_out
+from capsight.runtime.model_folder import ModelFolder
 from capsight.training.task import Indices, Validation
 
 MOST_HELD_OUT = 200

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from capsight.captions.stepping import SteppingModule
 from capsight.captions.transformer.decoder import HEAD_WIDTH, Decoder, KeysValues
-from capsight.files.model_folder import Section
+from capsight.runtime.model_folder import Section
 
 GIST_TOKENS = 4
 HINT_FLOOR, HINT_SCALE = 0.1, 10

@@ -5,8 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from capsight.cli import options
-from capsight.files.atomic import refuse_existing
-from capsight.files.figures import save_figure
+from capsight.io.atomic import refuse_existing
+from capsight.io.figures import save_figure
 
 
 def evaluate(
@@ -22,7 +22,7 @@ def evaluate(
     from capsight.capsules.evaluation import Evaluation
     from capsight.capsules.inputs import Inputs
     from capsight.capsules.pictures import confusion_matrix
-    from capsight.loading import load_capsules
+    from capsight.captioning.loading import load_capsules
 
     refuse_existing(confusion, overwrite)
     loaded = load_capsules(model)

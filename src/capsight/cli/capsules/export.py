@@ -8,7 +8,7 @@ log = logging.getLogger(__name__)
 def export(out: options.Out, model: options.Model = None, int8: options.Int8 = False) -> None:
     """Make a folder that runs a classifier with ONNX Runtime alone."""
     from capsight.capsules.export import export_classifier
-    from capsight.files.model_folder import ModelFolder
+    from capsight.runtime.model_folder import ModelFolder
 
     folder = ModelFolder(out)
     folder.require_vacant_for_graphs()

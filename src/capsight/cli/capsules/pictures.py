@@ -6,12 +6,12 @@ from typer import Argument, Exit, Option
 
 from capsight.cli import options
 from capsight.errors import CapsightError, PhotoError
-from capsight.files.atomic import refuse_existing
-from capsight.files.discovery import find_photos
-from capsight.files.figures import save_figure
+from capsight.io.atomic import refuse_existing
+from capsight.io.discovery import find_photos
+from capsight.io.figures import save_figure
 
 if TYPE_CHECKING:
-    from capsight.files.images import Photo
+    from capsight.io.images import Photo
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def reconstruct(
     import numpy as np
 
     from capsight.capsules.pictures import reconstructions
-    from capsight.loading import load_capsules
+    from capsight.captioning.loading import load_capsules
 
     refuse_existing(out, overwrite)
     loaded, photos, pixels = load_capsules(model), _images_in(paths)[:count], []
@@ -50,7 +50,7 @@ def perturb(
 ) -> None:
     """Draw what each dimension of an image's capsule stands for."""
     from capsight.capsules.pictures import perturbations
-    from capsight.loading import load_capsules
+    from capsight.captioning.loading import load_capsules
 
     refuse_existing(out, overwrite)
     loaded, photos = load_capsules(model), _images_in([path])

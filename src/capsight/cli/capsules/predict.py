@@ -4,8 +4,8 @@ from typer import Option
 
 from capsight.cli import options
 from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
-from capsight.files.output import Output
-from capsight.files.rows import RowFormat
+from capsight.io.output import Output
+from capsight.io.rows import RowFormat
 
 
 def predict(
@@ -19,8 +19,8 @@ def predict(
     """Label images. The built-in model reads handwritten digits."""
     photos = in_shard(photos_of(paths), shard)
 
+    from capsight.captioning.loading import load_capsules
     from capsight.inference.classifier import prediction_stream
-    from capsight.loading import load_capsules
 
     loaded = load_capsules(model)
     several = ["labels"] if loaded.config.labels_per_image != 1 else []

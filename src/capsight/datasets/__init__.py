@@ -1,0 +1,85 @@
+"""Recognises a data set's layout, finds its photos, and settles its splits."""
+
+import logging
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from capsight.datasets import coco, flickr8k, karpathy, sidecars, tabular, webdataset
+from capsight.datasets.entries import Dataset, Record, Request, Source
+from capsight.datasets.finder import PhotoFinder
+from capsight.datasets.splits import held_out
+from capsight.errors import CapsightError
+from capsight.io.tables import TABLE_SUFFIXES
+
+__all__ = ["Dataset", "Record", "Request", "find_source", "read_dataset", "recognise"]
+
+log = logging.getLogger(__name__)
+
+MOST_HELD_OUT = 1000
+# The more particular a layout, the earlier it is tried.
+_READERS = (karpathy, flickr8k, coco, tabular, sidecars, webdataset)
+
+
+def find_source(request: Request) -> Source | None:
+    for path in (request.path, request.images):
+        if path and not path.exists():
+            raise CapsightError(f"{path}: no such file or folder.")
+    # A flag that names a column says that the captions are in a table.
+    readers = [tabular] if request.columns else _READERS
+    return next(filter(None, (reader.read(request) for reader in readers)), None)
+
+
+def recognise(request: Request) -> Source:
+    if source := find_source(request):
+        return source
+    if request.path.is_file() and request.path.suffix.lower() in TABLE_SUFFIXES:
+        raise CapsightError(
+            f"{request.path} has no row with both a photo's name and a caption. If it does, "
+            "name their columns with --photo-column and --caption-column."
+        )
+    raise CapsightError(
+        f"{request.path}: no captions found. Capsight reads COCO and Karpathy JSON, Flickr8k's "
+        "token file, a .txt beside each photo, WebDataset tars, and tables (CSV, TSV, XLSX, JSONL, "
+        "Parquet). For a table with other headers, give --photo-column and --caption-column."
+    )
+
+
+def read_dataset(request: Request) -> Dataset:
+    source, finder = recognise(request), PhotoFinder(request)
+    records: dict[tuple[Path, str | None], Record] = {}
+    for entry in source.entries:
+        if not entry.caption.strip():
+            request.skipped["empty caption"].append(entry.photo)
+        elif path := finder.find(entry):
+            split = entry.split or "train"
+            if (path, split) not in records:
+                records[path, split] = Record(path, split, [], entry.group or path.name)
+            records[path, split].captions.append(entry.caption)
+    if not records:
+        request.skipped.warn()
+        missing = "photo is missing" in request.skipped
+        advice = "Give the photos' folder as --images." if missing else "The captions are empty."
+        raise CapsightError(f"{request.path}: no photo with a caption. {advice}")
+    _warn_of_split_groups(list(records.values()))
+    return _with_validation(Dataset(request, source.layout, list(records.values()), False))
+
+
+def _warn_of_split_groups(records: list[Record]) -> None:
+    splits = defaultdict(set)
+    for record in records:
+        if record.group != record.path.name:
+            splits[record.group].add(record.split)
+    if torn := [group for group, found in splits.items() if len(found) > 1]:
+        log.warning("The stated splits part %d groups, such as %s.", len(torn), torn[0])
+
+
+def _with_validation(dataset: Dataset) -> Dataset:
+    if "val" in dataset.split_names():
+        return dataset
+    chosen = held_out((r.group for r in dataset.records if r.split == "train"), MOST_HELD_OUT)
+    records = [
+        replace(r, split="val") if r.split == "train" and r.group in chosen else r
+        for r in dataset.records
+    ]
+    return replace(dataset, records=records, val_held_out=bool(chosen))

@@ -1,0 +1,50 @@
+"""Finds the photo that a caption file names."""
+
+import os
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+
+from capsight.datasets.entries import Entry, Request
+from capsight.io.discovery import find_photos, is_photo_name
+
+
+class PhotoFinder:
+    """Looks where the caption file points, and else for the one photo of that name in the data."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._found: dict[tuple[Path, str], Path | None] = {}
+
+    def find(self, entry: Entry) -> Path | None:
+        key = entry.folder, entry.photo
+        if key not in self._found:
+            self._found[key] = self._search(entry)
+        return self._found[key]
+
+    def _search(self, entry: Entry) -> Path | None:
+        name = entry.photo.replace("\\", "/")
+        # A path, unlike a bare name, may have been written from the current folder.
+        for folder in filter(
+            None, [self._request.images, entry.folder, Path() if "/" in name else None]
+        ):
+            if os.path.isfile(folder / name):  # noqa: PTH113 - `is_file` raises on a long name.
+                return folder / name
+        *parents, last = name.lower().split("/")
+        matches = self._by_name.get(last if is_photo_name(last) else last.lstrip("0"), [])
+        for hint in (*parents[-1:], entry.split):
+            matches = [m for m in matches if m.parent.name.lower() == hint] or matches
+        if len(matches) == 1:
+            return matches[0]
+        cause = "several photos have this name" if matches else "photo is missing"
+        self._request.skipped[cause].append(entry.photo)
+        return None
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Path]]:
+        """Also by the name with no extension or leading zeros, as a spreadsheet leaves an id."""
+        photos = defaultdict(list)
+        for path in find_photos([self._request.images or self._request.root]):
+            photos[path.name.lower()].append(path)
+            photos[path.stem.lower().lstrip("0")].append(path)
+        return photos

@@ -1,1 +1,0 @@
-"""Images, model folders and atomic writes. No torch."""

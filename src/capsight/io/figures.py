@@ -1,0 +1,20 @@
+"""Saves a Matplotlib figure in the format that its name asks for."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsight.errors import CapsightError
+from capsight.io.atomic import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FORMATS = ("png", "jpg", "jpeg", "webp", "svg", "pdf")
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    form = path.suffix.lower().removeprefix(".")
+    if form not in FORMATS:
+        raise CapsightError(f"{path}: end the picture's name in .{', .'.join(FORMATS)}.")
+    with replacing(path) as draft:
+        figure.savefig(draft, format=form)

@@ -1,0 +1,1 @@
+"""Devices, model folders, downloads, and ONNX graphs and sessions."""

@@ -1,0 +1,80 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import capsight, make_coco, sample_photo
+
+from capsight.datasets.splits import held_out
+
+
+def records(*arguments):
+    return capsight("data", *arguments, "--records").ok().rows()
+
+
+@pytest.fixture
+def flickr(tmp_path):
+    (tmp_path / "Flicker8k_Dataset").mkdir()
+    for name in "abcd":
+        sample_photo().save(tmp_path / "Flicker8k_Dataset" / f"{name}.jpg")
+    lines = [f"{name}.jpg#0\tA dog, {name} ." for name in "abcde"] + ["a.jpg#1\t ", "stray"]
+    (tmp_path / "Flickr8k.token.txt").write_text("\n".join(lines))
+    (tmp_path / "Flickr_8k.trainImages.txt").write_text("a.jpg\nb.jpg\ne.jpg\n")
+    (tmp_path / "Flickr_8k.devImages.txt").write_text("c.jpg\n")
+    return tmp_path
+
+
+def test_flickr8k_splits_and_what_is_skipped(flickr):
+    found = [(row["split"], row["captions"]) for row in records(flickr)]
+    assert found == [("train", ["A dog, a ."]), ("train", ["A dog, b ."]), ("val", ["A dog, c ."])]
+    report = capsight("data", flickr).ok().out
+    assert "Skipped 1 (photo is missing):\n  e.jpg" in report
+    assert "Skipped 1 (empty caption):\n  a.jpg" in report
+    assert "Skipped 1 (in no split list):\n  d.jpg" in report
+    assert "(row without photo#number):\n  stray" in report
+
+
+def test_photos_may_lie_elsewhere(flickr, tmp_path_factory):
+    elsewhere = shutil.move(flickr / "Flicker8k_Dataset", tmp_path_factory.mktemp("away"))
+    capsight("data", flickr).refused("no photo with a caption", "--images")
+    assert len(records(flickr, "--images", elsewhere)) == 3
+
+
+def test_other_json_files_are_passed_over(tmp_path):
+    root = make_coco(tmp_path, [("train2017", 1), ("val2017", 1)])
+    (root / "annotations/instances_val2017.json").write_text("[]")
+    (root / "annotations/captions_other.json").write_text("not even JSON")
+    assert [row["split"] for row in records(root)] == ["train"] * 4 + ["val"] * 4
+    assert len(records(root / "annotations/captions_val2017.json")) == 4
+
+
+def test_validation_is_held_out_the_same_wherever_the_data_lies(tmp_path):
+    first, second = (records(make_coco(tmp_path / name, [("train", 5)])) for name in "ab")
+    assert [row["split"] for row in first] == [row["split"] for row in second]
+    assert [row["split"] for row in first].count("val") == 2
+
+
+@given(st.lists(st.text(), min_size=2, unique=True))
+def test_a_held_out_split_is_never_empty_or_everything(names):
+    chosen = held_out(names, most=1000)
+    assert 0 < len(chosen) < len(names)
+    assert chosen == held_out(reversed(names), most=1000)
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"{", b"[]", b"\xff\xfe{", json.dumps({"annotations": [{}]}).encode()]
+)
+def test_a_broken_caption_file_is_named(tmp_path, content):
+    (tmp_path / "captions_train.json").write_bytes(content)
+    capsight("data", tmp_path).refused("captions_train.json")
+
+
+def test_no_data_set(tmp_path):
+    capsight("data", tmp_path).refused("no captions found")
+    capsight("data", tmp_path / "typo").refused("no such file")
+
+
+def test_the_real_data_sets(shared):
+    assert "train: 6000 photos" in capsight("data", shared / "flickr8k").out
+    assert "val: 300 photos" in capsight("data", shared / "coco").out
