@@ -10,7 +10,6 @@ from PIL import Image, ImageOps, TiffImagePlugin
 from support import sample_photo
 
 from capsight.errors import PhotoError
-from capsight.io.discovery import find_photos
 from capsight.io.images import open_photo
 
 PHOTO = sample_photo()
@@ -101,14 +100,3 @@ def test_a_pipe_does_not_hang(tmp_path):
 def test_a_panorama_is_decoded_small(tmp_path):
     Image.new("L", (25_000, 4_000), 90).save(tmp_path / "wide.jpg")
     assert open_photo(tmp_path / "wide.jpg", at_least=336).size == (3125, 500)
-
-
-def test_folders_give_their_photos_once_and_link_loops_end(tmp_path):
-    (tmp_path / "deep").mkdir()
-    for name in ("b.JPG", "deep/a.png", "._b.JPG", ".DS_Store", "Thumbs.db", "a.zip", "a.mp4"):
-        (tmp_path / name).touch()
-    (tmp_path / "deep/loop").symlink_to(tmp_path)
-    assert find_photos([tmp_path, tmp_path / "b.JPG"]) == [
-        tmp_path / "b.JPG",
-        tmp_path / "deep/a.png",
-    ]

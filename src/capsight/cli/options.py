@@ -6,9 +6,16 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 Paths = Annotated[list[Path], Argument(help="Photos, folders of them, or - for standard input.")]
+Exclude = Annotated[
+    list[str] | None,
+    Option(help="Leave out a file or folder: a name, a path's end or a glob. Repeat it for more."),
+]
 Data = Annotated[Path, Argument(help="A data set's folder, or its caption file.")]
 LabelledData = Annotated[Path, Argument(help="A folder of IDX files, or of one folder a class.")]
 Images = Annotated[Path | None, Option(help="The photos' folder, if it is not inside DATA.")]
+CaptionPer = Annotated[
+    Literal["line", "file"] | None, Option(help="What one caption is, in a photo's text file.")
+]
 
 _COLUMN = Option(help="Where a table leaves it in doubt.", rich_help_panel="Table columns")
 Column = Annotated[str | None, _COLUMN]

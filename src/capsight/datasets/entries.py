@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from capsight.datasets.splits import SPLITS, split_named
 from capsight.errors import CapsightError
@@ -56,6 +56,7 @@ class Request:
     path: Path
     images: Path | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # Of a table, by their role.
+    caption_per: Literal["line", "file"] | None = None  # In a photo's text file.
     skipped: Skipped = field(default_factory=Skipped)
 
     @property

@@ -2,40 +2,89 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
 
 log = logging.getLogger(__name__)
 
-_RAW = "3fr arw cr2 cr3 crw dng erf iiq kdc mrw nef nrw orf pef raf rw2 sr2 srw x3f"
-RAW_SUFFIXES = frozenset(f".{name}" for name in _RAW.split())
-PHOTO_SUFFIXES = RAW_SUFFIXES | {
-    f".{name}" for name in "jpg jpeg jpe jfif png webp avif tif tiff bmp gif heic heif hif".split()
-}
+
+def _suffixes(names: str) -> frozenset[str]:
+    return frozenset(f".{name}" for name in names.split())
+
+
+RAW_SUFFIXES = _suffixes(
+    "3fr arw cr2 cr3 crw dcr dng erf fff gpr iiq k25 kdc mdc mef mos mrw nef nrw orf ori pef raf "
+    "raw rw2 rwl sr2 srf srw x3f"
+)
+HEIC_SUFFIXES = _suffixes("heic heif hif")
+PHOTO_SUFFIXES = frozenset().union(
+    RAW_SUFFIXES,
+    HEIC_SUFFIXES,
+    _suffixes("jpg jpeg jpe jif jfif pjpeg mpo jps insp jxl jp2 j2k jpf jpx"),
+    _suffixes("png apng webp avif tif tiff bmp gif pbm pgm ppm pnm"),
+)
+_UNREAD_SUFFIXES = _suffixes("bpg dcm dds exr fits hdr jxr kra pcd pcx psb psd qoi svg tga wdp xcf")
 # Besides hidden folders: what archivers, file servers and Windows leave among the photos.
-_NOT_THE_USERS = frozenset({"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN"})
+_SYSTEM_FOLDERS = frozenset(
+    "__macosx @eadir #recycle #snapshot @recycle @recently-snapshot @__thumb @sharebin ~snapshot "
+    "$recycle.bin recycler lost+found".split()
+) | {"system volume information", "network trash folder"}
 
 
 def is_photo_name(name: str) -> bool:
     return not name.startswith("._") and name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
 
 
-def find_photos(paths: Iterable[Path]) -> list[Path]:
+def find_photos(paths: Iterable[Path], exclude: Sequence[str] = ()) -> list[Path]:
     """Files as given, and each folder's photos at any depth, sorted by name. None comes twice."""
     visited: set[Path] = set()
-    found = (_walk(path, visited) if os.path.isdir(path) else [path] for path in paths)  # noqa: PTH112
-    return list(dict.fromkeys(photo for photos in found for photo in photos))
+    photos, unread = [], []
+    for path in paths:
+        if not os.path.isdir(path):  # noqa: PTH112 - `is_dir` raises on a long name.
+            if not any(_is_excluded(part, exclude) for part in (path, *path.parents)):
+                photos.append(path)
+            continue
+        for file in _walk(path, exclude, visited):
+            if is_photo_name(file.name):
+                photos.append(file)
+            elif file.suffix.lower() in _UNREAD_SUFFIXES and not file.name.startswith("."):
+                unread.append(file)
+    if unread:
+        formats = ", ".join(sorted({file.suffix.lower() for file in unread}))
+        log.warning("Skipped %d (%s cannot be read), such as %s", len(unread), formats, unread[0])
+    return list(dict.fromkeys(photos))
 
 
-def _walk(root: Path, visited: set[Path]) -> Iterator[Path]:
+def find_files(folder: Path) -> list[Path]:
+    """Every file at any depth, in the order and from the folders that `find_photos` takes."""
+    return list(_walk(folder, (), set()))
+
+
+def _walk(root: Path, exclude: Sequence[str], visited: set[Path]) -> Iterator[Path]:
     def warn(error: OSError) -> None:
         log.warning("%s: %s; skipped", error.filename, error.strerror)
 
-    for folder, subfolders, names in os.walk(root, onerror=warn, followlinks=True):
-        real = Path(folder).resolve()
-        if real in visited:
+    for name, subfolders, names in os.walk(root, onerror=warn, followlinks=True):
+        folder = Path(name)
+        if (real := folder.resolve()) in visited or _is_excluded(folder, exclude):
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(n for n in subfolders if n[0] != "." and n not in _NOT_THE_USERS)
-        yield from (Path(folder, name) for name in sorted(names) if is_photo_name(name))
+        subfolders[:] = sorted(
+            sub for sub in subfolders if sub[0] != "." and sub.lower() not in _SYSTEM_FOLDERS
+        )
+        files = (folder / file for file in sorted(names))
+        yield from (file for file in files if not _is_excluded(file, exclude))
+
+
+def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:
+    """A pattern fits the end of a path, in any letter case, as a glob or letter for letter."""
+    if not patterns:
+        return False
+    whole = PurePath(str(path.absolute()).lower())
+    ends = (PurePath(pattern.lower()) for pattern in patterns)
+    return any(
+        whole.match(str(end)) or whole.parts[-len(end.parts) :] == end.parts
+        for end in ends
+        if end.parts
+    )
