@@ -5,8 +5,10 @@ from io import BytesIO
 
 import numpy as np
 import pillow_heif
+import pillow_jxl  # noqa: F401 - Lets Pillow write the format.
 import pytest
-from PIL import Image, ImageOps, TiffImagePlugin
+import tifffile
+from PIL import Image, ImageOps, PngImagePlugin, TiffImagePlugin
 from support import sample_photo
 
 from capsight.errors import PhotoError
@@ -60,6 +62,111 @@ def test_a_raw_file_is_developed_not_taken_for_a_tiff(tmp_path):
     assert red > 2 * green
 
 
+def test_a_raw_files_thumbnail_is_not_taken_for_the_photo(tmp_path):
+    mosaic = [(33421, "H", 2, (2, 2)), (33422, "B", 4, b"\0\1\1\2")]
+    camera = [(50706, "B", 4, b"\1\4\0\0"), (50708, "s", 0, "Test")]
+    for width, expected in ((160, 600), (640, 640)):
+        with tifffile.TiffWriter(tmp_path / "a.dng") as tiff:
+            preview = np.asarray(PHOTO.resize((width, width * 3 // 4)))
+            tiff.write(preview, subfiletype=1, subifds=1, extratags=camera)
+            tiff.write(np.full((900, 1200), 9000, np.uint16), photometric="cfa", extratags=mosaic)
+        assert open_photo(tmp_path / "a.dng").width == expected
+
+
+def test_a_heics_thumbnail_is_not_taken_for_the_photo(tmp_path):
+    pillow_heif.from_pillow(PHOTO).save(tmp_path / "a.heic", thumbnails=[80])
+    assert open_photo(tmp_path / "a.heic", at_least=32).size == PHOTO.size
+
+
+def test_jpeg_xl_and_mpo(tmp_path):
+    PHOTO.save(tmp_path / "a.jxl", lossless=True)
+    PHOTO.save(tmp_path / "a.mpo", save_all=True, append_images=[GREY], quality=95)
+    assert difference(tmp_path / "a.jxl", PHOTO) == 0
+    assert difference(tmp_path / "a.mpo", PHOTO) < 4
+
+
+@pytest.mark.parametrize("form", ["PNG", "TIFF"])
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_grey_of_any_depth_in_16_bits(tmp_path, form, bits):
+    samples = np.asarray(GREY) / 255 * (2**bits - 1)
+    Image.fromarray(samples.round().astype(np.uint16)).save(tmp_path / "a", form)
+    assert difference(tmp_path / "a", GREY) == 0
+
+
+def test_a_dark_16_bit_photo_stays_dark(tmp_path):
+    dark = np.asarray(GREY) // 8
+    Image.fromarray(dark * np.uint16(257)).save(tmp_path / "a.png")
+    assert difference(tmp_path / "a.png", Image.fromarray(dark)) == 0
+
+
+def test_12_bit_colour_in_16_bits(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.asarray(PHOTO) * np.uint16(16))
+    assert difference(tmp_path / "a.tif", PHOTO) < 6
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_a_float_tiff_comes_upright(tmp_path, dtype, planes):
+    samples = (np.asarray(PHOTO) / 255).astype(dtype)
+    samples = np.moveaxis(samples, -1, 0) if planes == "separate" else samples
+    turn = [(274, "H", 1, 6)]
+    tifffile.imwrite(
+        tmp_path / "a", samples, photometric="rgb", planarconfig=planes, extratags=turn
+    )
+    assert difference(tmp_path / "a", PHOTO.rotate(-90, expand=True)) == 0
+
+
+@pytest.mark.parametrize("outlier", [np.nan, np.inf, 4.0, -0.01])
+def test_one_stray_float_does_not_set_the_range(tmp_path, outlier):
+    samples = np.asarray(GREY) / np.float32(255)
+    samples[0, 0] = outlier
+    tifffile.imwrite(tmp_path / "a.tif", samples)
+    assert difference(tmp_path / "a.tif", GREY) < 0.1
+
+
+def test_signed_samples_span_black_to_white(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.array([[-1000, 0, 4000]], np.int16))
+    assert np.asarray(open_photo(tmp_path / "a.tif"))[0, :, 0].tolist() == [0, 51, 255]
+
+
+def test_a_16_bit_grey_tiff_with_alpha(tmp_path):
+    samples = np.asarray(GREY.convert("LA")) * np.uint16(257)
+    samples[:10, :, 1] = 0
+    tifffile.imwrite(tmp_path / "a", samples, photometric="minisblack", extrasamples=["unassalpha"])
+    expected = GREY.copy()
+    expected.paste(255, (0, 0, GREY.width, 10))
+    assert difference(tmp_path / "a", expected) == 0
+
+
+def test_a_png_with_megabytes_of_compressed_text(tmp_path):
+    text = PngImagePlugin.PngInfo()
+    text.add_text("workflow", "node " * 300_000, zip=True)
+    text.add_itxt("prompt", "é" * 3_000_000, zip=True)
+    PHOTO.save(tmp_path / "a.png", pnginfo=text)
+    assert difference(tmp_path / "a.png", PHOTO) == 0
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"progressive": True}, {"restart_marker_rows": 1}, {"optimize": True}]
+)
+def test_a_jpeg_may_lack_its_end_marker_but_none_of_its_picture(tmp_path, options):
+    PHOTO.save(path := tmp_path / "a.jpg", **options)
+    content, expected = path.read_bytes(), open_photo(path, at_least=50)
+    for ending in (b"", b"\xff", bytes(100)):
+        path.write_bytes(content[:-2] + ending)
+        assert open_photo(path, at_least=50).tobytes() == expected.tobytes()
+    restart = content.find(b"\xff\xd3")
+    for cut in (restart if restart > 0 else 2000, len(content) - 100):
+        path.write_bytes(content[:cut])
+        with pytest.raises(PhotoError, match="truncated"):
+            open_photo(path)
+
+
+def tiff_of(samples, **options):
+    tifffile.imwrite(file := BytesIO(), samples, **options)
+    return file.getvalue()
+
+
 def png_claiming(width, height):
     GREY.save(file := BytesIO(), "PNG")
     content = file.getvalue()
@@ -80,6 +187,8 @@ def half_a_jpeg():
         ("a.jpg", b"<html>", "not an image"),
         ("a.jpg", half_a_jpeg(), "truncated"),
         ("a.nef", b"junk", "RAW"),
+        ("a.tif", b"II*\0\0\1\0\0", "truncated"),
+        ("a.tif", tiff_of(np.zeros((4, 4, 4), "f4"), photometric="separated"), "4 SEPARATED"),
         ("a.png", png_claiming(20_000, 15_000), "250 megapixels"),
         ("a.png", png_claiming(90_000, 90_000), "250 megapixels"),
     ],
