@@ -2,11 +2,7 @@ import json
 import shutil
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from support import capsight, make_coco, sample_photo
-
-from capsight.datasets.splits import held_out
 
 
 def records(*arguments):
@@ -55,11 +51,20 @@ def test_validation_is_held_out_the_same_wherever_the_data_lies(tmp_path):
     assert [row["split"] for row in first].count("val") == 2
 
 
-@given(st.lists(st.text(), min_size=2, unique=True))
-def test_a_held_out_split_is_never_empty_or_everything(names):
-    chosen = held_out(names, most=1000)
-    assert 0 < len(chosen) < len(names)
-    assert chosen == held_out(reversed(names), most=1000)
+def test_a_folder_a_product_and_kohyas_folders(tmp_path):
+    for sku in range(20):
+        (folder := tmp_path / "10_test tube" / f"sku{sku}").mkdir(parents=True)
+        (folder / "front.jpg").write_text(str(sku))
+        (folder / "front.txt").write_text("A tube.\n\nIt is empty.")
+    capsight("data", tmp_path).refused("front.txt", "--caption-per")
+    report = capsight("data", tmp_path, "--caption-per", "file").ok()
+    assert "train: 18 photos, 18 captions\nval: 2 photos" in report.out
+    assert "'10_test tube' is read as training data" in report.err
+
+
+def test_coco_may_lie_deeper(tmp_path):
+    make_coco(tmp_path / "downloads/coco", [("train", 1), ("val", 1)])
+    assert [row["split"] for row in records(tmp_path)] == ["train"] * 4 + ["val"] * 4
 
 
 @pytest.mark.parametrize(

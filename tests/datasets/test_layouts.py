@@ -110,6 +110,72 @@ def other_headers(root):
     (root / "liste.csv").write_text(as_csv([("Bild", "Beschreibung"), *PAIRS], delimiter=";"))
 
 
+def blip(root):
+    rows = [{"image": f"Images/{name}", "caption": text, "image_id": "x"} for name, text in PAIRS]
+    (root / "captions.json").write_text(json.dumps(rows, indent=2))
+    (root / "dataset_infos.json").write_text('{"default": {"description": "Some photos"}}')
+
+
+def wrapped_json(root):
+    rows = [{"file": name, "sentences": [{"raw": t} for t in ts]} for name, ts in CAPTIONS.items()]
+    (root / "pets.json").write_text(json.dumps({"version": 1, "data": rows}))
+
+
+def json_lines_as_json(root):
+    metadata(root)
+    (root / "Images/metadata.jsonl").rename(root / "captions.json")
+
+
+def kohya(root):
+    rows = {Path(name).stem: {"caption": ts, "tags": "a pet, b"} for name, ts in CAPTIONS.items()}
+    (root / "meta_cap.json").write_text(json.dumps(rows))
+
+
+def captions_by_name(root):
+    (root / "captions.json").write_text(json.dumps(CAPTIONS))
+
+
+def deep_metadata(root):
+    metadata(root)
+    (root / "data/train").mkdir(parents=True)
+    (root / "Images/metadata.jsonl").rename(root / "data/train/metadata.jsonl")
+    (root / "README.txt").write_text("Some photos.")
+
+
+def hub_shards(root):
+    (root / "data").mkdir()
+    for number, (name, mark) in enumerate(zip(CAPTIONS, ("9f3c1a2b", "e0d47c11"), strict=True)):
+        image = {"bytes": (root / "Images" / name).read_bytes(), "path": name}
+        structs = [{"text": text, "language": "en"} for text in CAPTIONS[name]]
+        table = pyarrow.table({"image": [image], "captions": [structs]})
+        pyarrow.parquet.write_table(
+            table, root / f"data/train-0000{number}-of-00002-{mark}.parquet"
+        )
+
+
+def img2dataset_index(root):
+    urls = [f"https://example.org/{name}" for name in reversed(CAPTIONS)]
+    table = pyarrow.table({"url": urls, "caption": ["Not this", "one"], "status": ["success"] * 2})
+    for name in ("00000.parquet", "input.parquet"):
+        pyarrow.parquet.write_table(table, root / name)
+    (root / "00000_stats.json").write_text('{"count": 2, "status_dict": {"success": 2}}')
+
+
+def img2dataset_tar(root):
+    webdataset(root)
+    img2dataset_index(root)
+
+
+def img2dataset_folder(root):
+    sidecars(root)
+    img2dataset_index(root)
+
+
+def links(root):
+    rows = [(f"https://example.org/{name}", text) for name, text in PAIRS]
+    (root / "t.csv").write_text(as_csv([("url", "caption"), *rows]))
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -124,6 +190,16 @@ def other_headers(root):
         webdataset,
         xlsx,
         other_headers,
+        blip,
+        wrapped_json,
+        json_lines_as_json,
+        kohya,
+        captions_by_name,
+        deep_metadata,
+        hub_shards,
+        img2dataset_tar,
+        img2dataset_folder,
+        links,
     ],
 )
 def test_each_layout_is_recognised_with_no_flags(root, make):
@@ -179,3 +255,22 @@ def test_a_group_stays_in_one_split(root):
     (root / "t.csv").write_text(as_csv([("image", "caption", "Patient ID"), *rows]))
     held = [int(Path(row["path"]).stem) // 6 for row in records(root) if row["split"] == "val"]
     assert held == [held[0]] * 6
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        {f"2024-05-01 12.30.0{n}.jpg": f"2024-05-01 12.30.0{n}.txt" for n in range(4)},
+        {"v1.0/a.jpg": "v1.0/a.txt", "a.1.jpg": "a.1.jpg.txt", "a.jpg": "a.TXT", "a.2.jpg": None},
+        {"a.rgb.jpg": "a.caption.txt", "b.left.jpg": "b.txt", "b.right.jpg": "b.txt"},
+        {"a.jpg": "a.txt", "a.mask.png": None},
+    ],
+)
+def test_each_photo_in_a_tar_gets_its_own_text(tmp_path, pairs):
+    with tarfile.open(tmp_path / "photos.tar", "w") as tar:
+        for name in filter(None, [*pairs.values(), *pairs]):
+            member = tarfile.TarInfo(name)
+            member.size = len(name)
+            tar.addfile(member, io.BytesIO(name.encode()))
+    found = {Path(row["path"]).read_text(): row["captions"] for row in records(tmp_path)}
+    assert found == {photo: [text] for photo, text in pairs.items() if text}

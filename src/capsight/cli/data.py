@@ -17,14 +17,14 @@ def data(
     caption_column: options.Column = None,
     split_column: options.Column = None,
     group_column: options.Column = None,
+    caption_per: options.CaptionPer = None,
 ) -> None:
     """Say what was understood of a data set, and what was skipped."""
     from capsight.datasets import Request, read_dataset
     from capsight.datasets.leaks import leaks
 
-    request = Request(
-        data, images, options.columns(photo_column, caption_column, split_column, group_column)
-    )
+    columns = options.columns(photo_column, caption_column, split_column, group_column)
+    request = Request(data, images, columns, caption_per)
     dataset = read_dataset(request)
     for group in leaks(dataset.records):
         places = " and ".join(f"{record.path} ({record.split})" for record in group)

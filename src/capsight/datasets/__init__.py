@@ -8,7 +8,7 @@ from pathlib import Path
 from capsight.datasets import coco, flickr8k, karpathy, sidecars, tabular, webdataset
 from capsight.datasets.entries import Dataset, Record, Request, Source
 from capsight.datasets.finder import PhotoFinder
-from capsight.datasets.splits import held_out
+from capsight.datasets.splits import held_out_photos
 from capsight.errors import CapsightError
 from capsight.io.tables import TABLE_SUFFIXES
 
@@ -18,16 +18,32 @@ log = logging.getLogger(__name__)
 
 MOST_HELD_OUT = 1000
 # The more particular a layout, the earlier it is tried.
-_READERS = (karpathy, flickr8k, coco, tabular, sidecars, webdataset)
+_READERS = (
+    karpathy.read,
+    flickr8k.read,
+    coco.read,
+    tabular.read,
+    sidecars.read,
+    webdataset.read,
+    tabular.read_any,
+)
 
 
 def find_source(request: Request) -> Source | None:
+    """Caption files in DATA and one folder down come before those that lie deeper."""
     for path in (request.path, request.images):
         if path and not path.exists():
             raise CapsightError(f"{path}: no such file or folder.")
     # A flag that names a column says that the captions are in a table.
-    readers = [tabular] if request.columns else _READERS
-    return next(filter(None, (reader.read(request) for reader in readers)), None)
+    readers = (tabular.read, tabular.read_any) if request.columns else _READERS
+    files = sorted(file for file in request.files if _may_be_read(file, request))
+    near = [file for file in files if len(file.parts) <= len(request.root.parts) + 2]
+    searches = [near, files] if near != files else [files]
+    return next(filter(None, (read(request, some) for some in searches for read in readers)), None)
+
+
+def _may_be_read(file: Path, request: Request) -> bool:
+    return (file == request.path or not file.name.startswith(".")) and file.is_file()
 
 
 def recognise(request: Request) -> Source:
@@ -40,8 +56,9 @@ def recognise(request: Request) -> Source:
         )
     raise CapsightError(
         f"{request.path}: no captions found. Capsight reads COCO and Karpathy JSON, Flickr8k's "
-        "token file, a .txt beside each photo, WebDataset tars, and tables (CSV, TSV, XLSX, JSONL, "
-        "Parquet). For a table with other headers, give --photo-column and --caption-column."
+        "token file, a .txt beside each photo, WebDataset tars, and tables (CSV, TSV, XLSX, JSON, "
+        "JSONL, Parquet). For a table with other headers, give --photo-column and "
+        "--caption-column."
     )
 
 
@@ -54,32 +71,36 @@ def read_dataset(request: Request) -> Dataset:
         elif path := finder.find(entry):
             split = entry.split or "train"
             if (path, split) not in records:
-                records[path, split] = Record(path, split, [], entry.group or path.name)
+                records[path, split] = Record(path, split, [], entry.group)
             records[path, split].captions.append(entry.caption)
     if not records:
         request.skipped.warn()
         missing = "photo is missing" in request.skipped
         advice = "Give the photos' folder as --images." if missing else "The captions are empty."
         raise CapsightError(f"{request.path}: no photo with a caption. {advice}")
-    _warn_of_split_groups(list(records.values()))
-    return _with_validation(Dataset(request, source.layout, list(records.values()), False))
+    found = list(records.values())
+    _warn_of_split_groups(found)
+    if any(record.split == "val" for record in found):
+        return Dataset(request, source.layout, found, val_held_out=False)
+    found = _with_validation(found)
+    return Dataset(request, source.layout, found, any(record.split == "val" for record in found))
 
 
 def _warn_of_split_groups(records: list[Record]) -> None:
     splits = defaultdict(set)
     for record in records:
-        if record.group != record.path.name:
+        if record.group:
             splits[record.group].add(record.split)
     if torn := [group for group, found in splits.items() if len(found) > 1]:
         log.warning("The stated splits part %d groups, such as %s.", len(torn), torn[0])
 
 
-def _with_validation(dataset: Dataset) -> Dataset:
-    if "val" in dataset.split_names():
-        return dataset
-    chosen = held_out((r.group for r in dataset.records if r.split == "train"), MOST_HELD_OUT)
-    records = [
-        replace(r, split="val") if r.split == "train" and r.group in chosen else r
-        for r in dataset.records
+def _with_validation(records: list[Record]) -> list[Record]:
+    training = {record.path: record.group for record in records if record.split == "train"}
+    chosen = held_out_photos(training, MOST_HELD_OUT)
+    return [
+        replace(record, split="val")
+        if record.split == "train" and record.path in chosen
+        else record
+        for record in records
     ]
-    return replace(dataset, records=records, val_held_out=bool(chosen))

@@ -1,5 +1,6 @@
 """COCO caption JSON. In a folder, `captions_X.json` pairs with the photos in `X/`."""
 
+import re
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
@@ -7,9 +8,9 @@ from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from capsight.datasets.entries import Entry, Request, Source
+from capsight.datasets.entries import Entry, Request, Source, matching
 from capsight.datasets.splits import split_named
-from capsight.io.text import mentions, read_json
+from capsight.io.text import read_head, read_json
 
 
 class _Image(TypedDict):
@@ -27,9 +28,11 @@ class _Captions(TypedDict):
     annotations: list[_Annotation]
 
 
-def read(request: Request) -> Source | None:
-    files = request.files("*.json" if request.path.is_file() else "captions*.json")
-    files = files or [file for file in request.files("*.json") if _has_captions(file)]
+def read(request: Request, files: list[Path]) -> Source | None:
+    named = matching(files, "*.json" if request.path.is_file() else "captions*.json")
+    files = [file for file in named if not _is_table(file)] or [
+        file for file in matching(files, "*.json") if _has_captions(file)
+    ]
     folders = {file: _photo_folder(file, request) for file in files}
     if any(folders.values()):
         for file in [file for file, folder in folders.items() if not folder]:
@@ -43,13 +46,26 @@ def read(request: Request) -> Source | None:
     )
 
 
+def _is_table(file: Path) -> bool:
+    """A list of rows, or an object with none of COCO's sections. A damaged file is neither."""
+    head = read_head(file)
+    has_sections = re.search(r'"(annotations|images|info)"', head)
+    return bool(
+        re.match(r"\s*\[\s*\{", head) or (re.match(r'\s*\{\s*"', head) and not has_sections)
+    )
+
+
 def _has_captions(file: Path) -> bool:
-    return mentions(file, '"annotations"') and mentions(file, '"caption"')
+    head = read_head(file)
+    return '"annotations"' in head and '"caption"' in head
 
 
 def _photo_folder(file: Path, request: Request) -> Path | None:
     name = file.stem.partition("_")[2]
-    above = file.parent / ".." if request.path.is_file() else request.root
+    if request.path.is_file():
+        above = file.parent / ".."
+    else:
+        above = request.root if file.parent == request.root else file.parent.parent
     places = [request.images] if request.images else [file.parent, above, above / "images"]
     return next((place / name for place in places if name and (place / name).is_dir()), None)
 

@@ -1,9 +1,9 @@
 """Which column of a table is the photo, the caption, the split and the group."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from capsight.datasets.entries import Request
 from capsight.errors import CapsightError
@@ -22,6 +22,16 @@ NAMES = {role: set(names.split()) for role, names in _NAMES.items()}
 
 def known_columns(request: Request) -> set[str]:
     return set().union(NAMES["photo"], NAMES["caption"], map(column_name, request.columns.values()))
+
+
+def links_to_photos(table: Table) -> bool:
+    """Whether the table has web addresses in place of photos."""
+    links = _holding(table, _is_address)
+    return (
+        bool(links)
+        and not _holding(table, _is_embedded)
+        and {*_holding(table, _is_photo)} <= {*links}
+    )
 
 
 @dataclass(frozen=True)
@@ -51,25 +61,27 @@ class Columns:
                 )
             return candidates
 
-        def named(role: str, columns: list[str]) -> list[str]:
-            return [column for column in columns if _unnumbered(column) in NAMES[role]]
-
-        def holding(test: Any, columns: list[str]) -> list[str]:
-            return [c for c in columns if any(test(row.get(c)) for row in table.head)]
-
-        photos = holding(_is_embedded, table.columns) or holding(_is_photo, table.columns)
-        local = [column for column in photos if not holding(_is_address, [column])] or photos
-        photo = decide("photo", named("photo", local) or local or named("photo", table.columns))
-        split, group = (decide(role, named(role, table.columns)) for role in ("split", "group"))
-        rest = [column for column in table.columns if column not in photo + split + group]
+        photos = _holding(table, _is_embedded) or _holding(table, _is_photo)
+        local = [
+            column for column in photos if column not in _holding(table, _is_address)
+        ] or photos
+        photo = decide("photo", _named("photo", local) or local or _named("photo", table.columns))
+        split, group = (decide(role, _named(role, table.columns)) for role in ("split", "group"))
         if not photo:
             return None
-        captions = decide("caption", named("caption", rest) or holding(_is_prose, rest))
-        return (
-            cls(photo[0], captions, *(next(iter(c), None) for c in (split, group)))
-            if captions
-            else None
-        )
+        rest = [column for column in table.columns if column not in photo + split + group]
+        prose = [column for column in _holding(table, _is_prose) if column in rest]
+        if captions := decide("caption", _named("caption", rest) or prose):
+            return cls(photo[0], captions, split[0] if split else None, group[0] if group else None)
+        return None
+
+
+def _named(role: str, columns: list[str]) -> list[str]:
+    return [column for column in columns if _unnumbered(column) in NAMES[role]]
+
+
+def _holding(table: Table, test: Callable[[object], bool]) -> list[str]:
+    return [name for name in table.columns if any(test(row.get(name)) for row in table.head)]
 
 
 def _unnumbered(column: str) -> str:

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from capsight.datasets.splits import SPLITS, split_named
 from capsight.errors import CapsightError
+from capsight.io.discovery import find_files
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class Record:
     path: Path
     split: str
     captions: list[str]
-    group: str  # What stays together in one split. By default, the photo's name.
+    group: str | None  # What stays together in one split.
 
 
 class Skipped(defaultdict[str, list[str]]):
@@ -59,24 +60,18 @@ class Request:
     caption_per: Literal["line", "file"] | None = None  # In a photo's text file.
     skipped: Skipped = field(default_factory=Skipped)
 
-    @property
+    @cached_property
     def root(self) -> Path:
         return self.path if self.path.is_dir() else self.path.parent
 
-    def files(self, pattern: str) -> list[Path]:
-        """DATA itself if it is a matching file, or the matches in it and its direct subfolders."""
-        return sorted(path for path in self._nearby if fnmatchcase(path.name.lower(), pattern))
-
     @cached_property
-    def _nearby(self) -> list[Path]:
-        if self.path.is_file():
-            return [self.path]
-        return [
-            p
-            for pattern in ("[!.]*", "[!.]*/[!.]*")
-            for p in self.path.glob(pattern)
-            if p.is_file()
-        ]
+    def files(self) -> list[Path]:
+        """DATA itself if it is a file, or else all that lie in it."""
+        return find_files(self.path) if self.path.is_dir() else [self.path]
+
+
+def matching(files: list[Path], pattern: str) -> list[Path]:
+    return [file for file in files if fnmatchcase(file.name.lower(), pattern)]
 
 
 @dataclass(frozen=True)

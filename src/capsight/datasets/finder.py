@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from capsight.datasets.entries import Entry, Request
-from capsight.io.discovery import find_photos, is_photo_name
+from capsight.io.discovery import find_files, is_photo_name
 
 
 class PhotoFinder:
@@ -44,7 +44,8 @@ class PhotoFinder:
     def _by_name(self) -> dict[str, list[Path]]:
         """Also by the name with no extension or leading zeros, as a spreadsheet leaves an id."""
         photos = defaultdict(list)
-        for path in find_photos([self._request.images or self._request.root]):
+        files = find_files(self._request.images or self._request.root)
+        for path in (file for file in files if is_photo_name(file.name)):
             photos[path.name.lower()].append(path)
             photos[path.stem.lower().lstrip("0")].append(path)
         return photos

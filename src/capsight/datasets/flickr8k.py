@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from capsight.datasets.entries import Entry, Request, Source
+from capsight.datasets.entries import Entry, Request, Source, matching
 from capsight.datasets.splits import split_named
 from capsight.io.tables import read_table
 from capsight.io.text import read_text
@@ -12,8 +12,8 @@ from capsight.io.text import read_text
 _NUMBERED_PHOTO = re.compile(r"(.+)#\d+")
 
 
-def read(request: Request) -> Source | None:
-    files = request.files("*.token.txt") or request.files("*.token")
+def read(request: Request, files: list[Path]) -> Source | None:
+    files = matching(files, "*.token.txt") or matching(files, "*.token")
     # The original comes with a second, lemmatised copy.
     files.sort(key=lambda file: "lemma" in file.name.lower())
     return Source(f"Flickr8k ({files[0].name})", _entries(files[0], request)) if files else None

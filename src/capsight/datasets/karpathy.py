@@ -1,15 +1,18 @@
 """Karpathy's dataset_coco.json, dataset_flickr8k.json and dataset_flickr30k.json."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from capsight.datasets.entries import Entry, Request, Source
+from capsight.datasets.entries import Entry, Request, Source, matching
 from capsight.datasets.splits import split_named
 from capsight.errors import CapsightError
-from capsight.io.text import mentions, read_json
+from capsight.io.text import read_head, read_json
+
+_SIGNS = re.compile(r'\s*\{(?=.*"images").*"sentences"', re.DOTALL)
 
 
 class _Sentence(TypedDict):
@@ -28,8 +31,8 @@ class _Dataset(TypedDict):
     images: list[_Image]
 
 
-def read(request: Request) -> Source | None:
-    files = [file for file in request.files("*.json") if mentions(file, '"sentences"')]
+def read(request: Request, files: list[Path]) -> Source | None:
+    files = [file for file in matching(files, "*.json") if _SIGNS.match(read_head(file))]
     if len(files) > 1:
         names = ", ".join(file.name for file in files)
         raise CapsightError(

@@ -1,20 +1,21 @@
-"""A `.txt` or `.caption` file beside each photo, with a caption a line."""
+"""A `.txt` or `.caption` file beside each photo."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 from capsight.datasets.entries import Entry, Request, Source
-from capsight.datasets.splits import split_named
+from capsight.datasets.splits import splits_of
+from capsight.datasets.texts import captions_in_text
 from capsight.errors import CapsightError
-from capsight.io.discovery import find_photos
+from capsight.io.discovery import is_photo_name
 from capsight.io.text import read_text
 
 EXTENSIONS = (".caption", ".txt", ".TXT")  # Where there are both, the .txt holds tags.
 
 
-def read(request: Request) -> Source | None:
-    photos = find_photos([request.path]) if request.path.is_dir() else []
-    files = {photo: _sidecar(photo) for photo in photos}
+def read(request: Request, _: list[Path]) -> Source | None:
+    photos = [file for file in request.files if is_photo_name(file.name)]
+    files = {photo: _sidecar(photo) for photo in photos if photo != request.path}
     return Source("a text file a photo", _entries(files, request)) if any(files.values()) else None
 
 
@@ -24,15 +25,17 @@ def _sidecar(photo: Path) -> Path | None:
 
 
 def _entries(files: dict[Path, Path | None], request: Request) -> Iterator[Entry]:
+    folders = dict.fromkeys(photo.parent for photo, file in files.items() if file)
+    splits = splits_of({folder: folder.relative_to(request.path).parts for folder in folders})
     for photo, file in files.items():
-        name = photo.relative_to(request.path)
+        name = str(photo.relative_to(request.path))
         if file is None:
-            request.skipped["photo without a caption"].append(str(name))
+            request.skipped["photo without a caption"].append(name)
             continue
         try:
-            lines = [line.strip() for line in read_text(file).split("\n") if line.strip()]
+            text = read_text(file)
         except CapsightError as error:
             request.skipped["unreadable caption"].append(str(error))
             continue
-        split = split_named(name.parts[0]) if len(name.parts) > 1 else None
-        yield from (Entry(str(name), line, request.path, split) for line in lines or [""])
+        for caption in captions_in_text(text, request.caption_per, file) or [""]:
+            yield Entry(name, caption, request.path, splits[photo.parent])

@@ -1,9 +1,15 @@
 """The names of splits, and the validation split of data that brings none."""
 
 import hashlib
+import logging
+import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+log = logging.getLogger(__name__)
 
 SPLITS = ("train", "val", "test")
 _SPLIT_OF = {
@@ -11,16 +17,91 @@ _SPLIT_OF = {
     **dict.fromkeys(["val", "valid", "validation", "dev", "eval"], "val"),
     **dict.fromkeys(["test", "testing", "t10k"], "test"),
 }
+_GENERIC_WORDS = frozenset(
+    "annotations caption captions data dataset image images img imgs labels metadata part photos "
+    "pictures set shard split v".split()
+)
+# The numbers in a shard's name, and the hash that the Hugging Face hub adds.
+_SHARD_MARKS = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d+")
+_KOHYA_FOLDER = re.compile(r"\d+_")  # The number of repeats, then the subject.
 
 
 def split_named(name: str) -> str | None:
     """The split that a name such as `dev`, `train2017` or `data-test-0001` stands for."""
-    name = unicodedata.normalize("NFKC", name)
-    found = {_SPLIT_OF.get(word) for word in re.findall(r"t10k|[a-z]+", name.lower())} - {None}
+    found = {_SPLIT_OF.get(word) for word in _words(name)} - {None}
     return found.pop() if len(found) == 1 else None
+
+
+def without_shard_marks(name: str) -> str:
+    return _SHARD_MARKS.sub("", name)
+
+
+def splits_of_files(files: Sequence[Path], root: Path) -> dict[Path, str | None]:
+    """The split of each caption file, by its name or else by its folders."""
+    return splits_of({file: (file.stem, *file.parent.relative_to(root).parts) for file in files})
+
+
+def splits_of(names: Mapping[Path, Sequence[str]]) -> dict[Path, str | None]:
+    """The split of each part of a data set, by the first of its names that has a split's word.
+
+    That word may be part of a subject, as in `test tube`, so the other parts must bear it out.
+    """
+    name_of = {
+        part: next(filter(split_named, own), own[0] if own else "") for part, own in names.items()
+    }
+    found = {name: split_named(name) for name in name_of.values()}
+    by_subject = defaultdict(set)
+    for name, split in found.items():
+        by_subject[_subject(name)].add(split)
+    labelled = {split for name, split in found.items() if split and not _is_phrase(name)}
+    is_partitioned = len(labelled) > 1 or all(found.values())
+    for name, split in found.items():
+        has_twin = len(by_subject[_subject(name)]) > 1  # As `shoes val` has in `shoes train`.
+        is_label = not _is_phrase(name) and (is_partitioned or not _subject(name))
+        if split in ("val", "test") and not (has_twin or is_label):
+            log.warning("%r is read as training data. If it is a split, call it %s.", name, split)
+            found[name] = None
+    return {part: found[name] for part, name in name_of.items()}
+
+
+def _words(name: str) -> list[str]:
+    return re.findall(r"t10k|[a-z]+", unicodedata.normalize("NFKC", name).lower())
+
+
+def _subject(name: str) -> tuple[str, ...]:
+    words = _words(without_shard_marks(name))
+    return tuple(word for word in words if word not in _SPLIT_OF and word not in _GENERIC_WORDS)
+
+
+def _is_phrase(name: str) -> bool:
+    return bool(_KOHYA_FOLDER.match(name) or (" " in name and _subject(name)))
 
 
 def held_out(names: Iterable[str], most: int) -> set[str]:
     """A tenth of the names, one at least and never all. The choice depends on the names alone."""
     ranked = sorted(set(names), key=lambda name: hashlib.sha256(ascii(name).encode()).digest())
     return set(ranked[: min(max(1, len(ranked) // 10), most, len(ranked) - 1)])
+
+
+def held_out_photos(groups: Mapping[Path, str | None], most: int) -> set[Path]:
+    """About a tenth of the photos, given with their groups. A group stays together.
+
+    Photos go by their file names, so that moving them changes nothing. Where names recur too often
+    for a fair sample, as `front.jpg` does in a folder a product, they go by their paths.
+    """
+    keys = {photo: group or photo.name for photo, group in groups.items()}
+    chosen = held_out(keys.values(), most)
+    sample = Counter(key for key in keys.values() if key in chosen)
+    loose = [photo for photo, group in groups.items() if not group]
+    if len({photo.name for photo in loose}) < len(loose) and not _is_fair(sample, len(keys), most):
+        top = os.path.commonpath([photo.absolute() for photo in loose])
+        keys |= {photo: photo.absolute().relative_to(top).as_posix() for photo in loose}
+        chosen = held_out(keys.values(), most)
+    return {photo for photo, key in keys.items() if key in chosen}
+
+
+def _is_fair(sample: Counter[str], photos: int, most: int) -> bool:
+    """Near a tenth of the photos, and not mostly of one name."""
+    size, tenth = sample.total(), photos / 10
+    is_near = min(tenth, most) / 2 <= size <= tenth * 1.5 + 2
+    return is_near and max(sample.values()) <= max(5, size / 2)

@@ -1,4 +1,4 @@
-"""Tables that name photos, as people really save them: CSV, TSV, XLSX, JSON Lines and Parquet."""
+"""Tables that name photos, as people really save them: CSV, TSV, XLSX, JSON (Lines) and Parquet."""
 
 import csv
 import json
@@ -17,7 +17,7 @@ from capsight.io.discovery import is_photo_name
 from capsight.io.extras import import_extra
 from capsight.io.text import read_text
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".parquet")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".ndjson", ".parquet")
 SEPARATORS = "\t|;,"
 HEAD_ROWS = 50  # The header lies among these.
 # One row of Flickr30k's results.csv has spaces in place of its second pipe.
@@ -47,7 +47,9 @@ def column_name(header: object) -> str:
 def read_table(path: Path, known_columns: Collection[str]) -> Table | None:
     """None if the file has no row that names a photo or one of the known columns."""
     suffix = path.suffix.lower()
-    if suffix == ".jsonl":
+    if suffix == ".json":
+        return Table.of(map(_renamed, _json_rows(path)))
+    if suffix in (".jsonl", ".ndjson"):
         return Table.of(map(_renamed, _json_lines(path)))
     if suffix == ".parquet":
         return Table.of(map(_renamed, _parquet_rows(path)))
@@ -58,6 +60,34 @@ def read_table(path: Path, known_columns: Collection[str]) -> Table | None:
 
 def _renamed(row: dict[str, Any]) -> dict[str, Any]:
     return {column_name(key): value for key, value in row.items()}
+
+
+def _json_rows(path: Path) -> Iterable[dict[str, Any]]:
+    """A list of objects, bare or under one key, or an object with a key for each photo."""
+    try:
+        content = json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") == "Extra data":  # Hugging Face saves JSON Lines as .json.
+            return _json_lines(path)
+        raise CapsightError(f"{path}: not JSON: {error}") from error
+    if not isinstance(content, dict):
+        return content if _is_rows(content) else []
+    if any(is_photo_name(key) or _is_described(value) for key, value in content.items()):
+        return (
+            {"file": key, **(value if isinstance(value, dict) else {"caption": value})}
+            for key, value in content.items()
+        )
+    lists = list(filter(_is_rows, content.values()))
+    return lists[0] if len(lists) == 1 else []
+
+
+def _is_rows(value: object) -> bool:
+    return isinstance(value, list) and {type(row) for row in value} == {dict}
+
+
+def _is_described(value: object) -> bool:
+    """A photo in kohya's metadata, whose keys have no extension."""
+    return isinstance(value, dict) and ("caption" in value or "tags" in value)
 
 
 def _json_lines(path: Path) -> Iterator[dict[str, Any]]:

@@ -40,7 +40,7 @@ def read_list(path: Path) -> list[str]:
     raise CapsightError(f"{path} is empty. Give one entry a line.")
 
 
-def mentions(path: Path, text: str) -> bool:
-    """Whether the file's first 100 kB hold the text."""
-    with path.open("rb") as file:
-        return text.encode() in file.read(100_000)
+def read_head(path: Path) -> str:
+    """The file's first 100 kB, to tell its kind by."""
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        return file.read(100_000)
