@@ -14,9 +14,9 @@ import torch
 from scipy import stats
 from timing import DATA
 
-from capsight.captions.best.bridges import BridgeName
-from capsight.captions.best.recipe import prepare
+from capsight.captioning.models.bridges import BridgeName
 from capsight.datasets import Request, read_dataset
+from capsight.training.captioners.best.recipe import prepare
 from capsight.training.loop import train
 from capsight.training.run import LOG, Run, Settings
 

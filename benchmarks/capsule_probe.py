@@ -16,12 +16,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from timing import DATA
 
-from capsight.capsules.datasets import read_examples
-from capsight.capsules.evaluation import Evaluation
-from capsight.capsules.inputs import Inputs
 from capsight.capsules.model import CapsuleModel
+from capsight.captioning.vocabulary import words_of
 from capsight.datasets import Request, read_dataset
-from capsight.inference.vocabulary import words_of
+from capsight.datasets.class_inputs import Inputs
+from capsight.datasets.classes import read_examples
+from capsight.evaluation.classes import Evaluation
 
 CLASSES, TRAIN, TEST = 200, 8, 3
 

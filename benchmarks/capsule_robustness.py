@@ -13,13 +13,13 @@ import torch
 from timing import DATA
 from torch import nn
 
-from capsight.capsules.augmentation import shift, warp
-from capsight.capsules.datasets import read_examples
 from capsight.capsules.model import as_tensor
 from capsight.capsules.network import channels_last
 from capsight.capsules.presets import CompactNetwork, convolutional_trunk
-from capsight.capsules.task import CapsuleLoss
-from capsight.devices import autocast
+from capsight.datasets.classes import read_examples
+from capsight.runtime.devices import autocast
+from capsight.training.capsules.augmentation import shift, warp
+from capsight.training.capsules.task import CapsuleLoss
 from capsight.training.task import Recipe
 
 EPOCHS, CPU = int(sys.argv[1]) if sys.argv[1:] else 2, torch.device("cpu")

@@ -5,8 +5,8 @@ from timing import interleaved
 from torch.profiler import ProfilerActivity, profile
 
 from capsight import CapsuleNetwork
-from capsight.devices import compute_dtype
 from capsight.nn.routing import route_votes
+from capsight.runtime.devices import compute_dtype
 
 
 class Textbook(CapsuleNetwork):

@@ -21,8 +21,8 @@ print(f"peak memory: {measured('caption', *photos)[1]:.0f} MB")
 
 
 def peer_job():
-    from capsight.captions.teacher import Teacher
     from capsight.cli.label import PROMPT, TEACHER
+    from capsight.training.captioners.teacher import Teacher
 
     teacher = Teacher(TEACHER, PROMPT, max_tokens=16)
     return lambda: list(teacher.label(photos[:PEER_PHOTOS]))

@@ -11,9 +11,9 @@ import torch
 from timing import DATA, interleaved
 
 from capsight import EncoderCNN
-from capsight.captions.classic.recipe import prepare
 from capsight.datasets import Request, read_dataset
-from capsight.devices import autocast, compute_dtype
+from capsight.runtime.devices import autocast, compute_dtype
+from capsight.training.captioners.classic.recipe import prepare
 
 CPU, BASELINE_BATCH, STEPS = torch.device("cpu"), 64, 12
 

@@ -5,7 +5,7 @@ from PIL import Image
 from timing import DATA
 
 import capsight
-from capsight.capsules.datasets import choose_split
+from capsight.datasets.classes import choose_split
 from capsight.runtime.model_folder import BUILT_IN
 
 COUNT, random = 500, np.random.default_rng(0)

@@ -9,21 +9,21 @@ import numpy as np
 from timing import full_size_photos
 
 from capsight.captioning.loading import load_pipeline
-from capsight.inference.occlusion import GRID, explain, word_scores
-from capsight.inference.vocabulary import MINOR_WORDS
+from capsight.captioning.occlusion import GRID, explain, occluded
+from capsight.captioning.vocabulary import MINOR_WORDS
 
 PHOTOS, CELLS = 12, 12  # The brightest quarter of the cells is hidden.
 pipeline, random = load_pipeline(next(iter(sys.argv[1:]), None)), np.random.default_rng(0)
 losses = []
 for photo in full_size_photos()[:PHOTOS]:
-    pixels = pipeline.encoder.preprocessing.pixels(photo)
-    found = explain(pipeline, pixels)
+    image = pipeline.read(photo)
+    found = explain(pipeline.captioner, image)
     places = [place for place, word in enumerate(found.words) if word not in MINOR_WORDS]
     hidden = [np.zeros((GRID, GRID), bool)]
     for shading in found.maps[places]:
         lit = (-shading.ravel()).argsort().argsort().reshape(GRID, GRID) < CELLS
         hidden += [lit, np.roll(lit, random.integers(1, GRID, 2), (0, 1))]  # The same shape, moved.
-    _, scores = word_scores(pipeline, pixels, found.caption, np.array(hidden))
+    _, scores = pipeline.captioner.word_scores(occluded(image, np.array(hidden)), found.caption)
     losses += [scores[0, p] - scores[1 + 2 * n : 3 + 2 * n, p] for n, p in enumerate(places)]
 lit, elsewhere = np.array(losses).T
 print(

@@ -15,20 +15,21 @@ import torch
 from calibration import calibrated
 from scenes import HERE, keywords, scenes
 
-from capsight.captions.featured import Featured
-from capsight.captions.text.indexing import build_knowledge, embed_scenes, hint_table
-from capsight.captions.text.runtime import TextConfig, TextModel
-from capsight.captions.text.task import TextTask
-from capsight.captions.transformer.network import Architecture, Network
+from capsight.captioning.models.network import Architecture, Network
+from capsight.captioning.models.text import TextConfig, TextModel
+from capsight.captioning.retrieval import Projection
+from capsight.captioning.search import SearchOptions
+from capsight.captioning.vocabulary import Subwords
+from capsight.captioning.zero_shot import GroundingSettings
 from capsight.datasets import Request, read_dataset, recognise
-from capsight.inference.grounding import GroundingSettings, Space
-from capsight.inference.rules import SearchOptions
-from capsight.inference.vectors import quantised, unit
-from capsight.inference.vocabulary import Subwords
-from capsight.runtime.model_folder import BUILT_IN, ModelFolder
+from capsight.datasets.encoded import EncodedSplit
+from capsight.runtime.model_folder import QUICK, ModelFolder
+from capsight.training.captioners.text.indexing import build_datastore, embed_scenes, hint_table
+from capsight.training.captioners.text.task import TextTask
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe
+from capsight.vision.embeddings import principal_axes, quantised, unit
 from capsight.vision.patches import patch_backbone
 from capsight.vision.siglip import SIGLIP
 from capsight.vision.texts import embed_words
@@ -56,23 +57,24 @@ def corpus(coco):
     return [[sentence(text) for text in group] for group in groups], not_photos
 
 
-def fit_space(groups, photos, width):
+def fit_projection(groups, photos, width):
     texts = embed_scenes(groups)
-    _, axes = np.linalg.eigh(np.cov(texts.T))
     means = texts.mean(0), embed_words(keywords()).mean(0), unit(photos.features[:][:, 0]).mean(0)
-    return Space(axes[:, ::-1][:, :width].astype(np.float16), *means)
+    return Projection(principal_axes(texts, width).astype(np.float16), *means)
 
 
 def main(coco, work):
     backbone, sizes = patch_backbone(SIGLIP, 0), Architecture()
-    photos = Featured.extract(read_dataset(Request(coco)).split("train"), backbone)
+    photos = EncodedSplit.extract(read_dataset(Request(coco)).split("train"), backbone)
     groups, not_photos = corpus(coco)
-    space = fit_space(groups, photos, sizes.gist_width)
+    projection = fit_projection(groups, photos, sizes.embedding_width)
     vocabulary = Subwords.from_captions((text for group in groups for text in group), 4, most=8000)
     tokens = [[vocabulary.encode(text) for text in group] for group in groups]
-    vectors = quantised(space.words(embed_words(keywords())))
-    knowledge = build_knowledge(groups, tokens, vocabulary, keywords(), vectors, space, not_photos)
-    hints = hint_table(tokens, vocabulary, knowledge)
+    vectors = quantised(projection.words(embed_words(keywords())))
+    datastore = build_datastore(
+        groups, tokens, vocabulary, keywords(), vectors, projection, not_photos
+    )
+    hints = hint_table(tokens, vocabulary, datastore)
     sizes = Architecture(hinted_words=len(hints["hint_words"]) - 1)
     config = TextConfig(
         architecture=sizes,
@@ -82,13 +84,13 @@ def main(coco, work):
         grounding=GROUNDING,
     )
     torch.manual_seed(0)
-    model = TextModel(config, Network(sizes, len(vocabulary)), vocabulary, knowledge)
+    model = TextModel(config, Network(sizes, len(vocabulary)), vocabulary, datastore)
     model.network.load_state_dict(hints, strict=False)
     train(TextTask(model, tokens), RECIPE, Run(work, True, Settings, {"preset": "text"}))
 
     model = calibrated(replace(TextModel.load(ModelFolder(work)), config=config), photos)
     model.network.half()
-    model.save(ModelFolder(BUILT_IN / "captioner"))
+    model.save(ModelFolder(QUICK))
 
 
 if __name__ == "__main__":

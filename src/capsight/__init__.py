@@ -1,13 +1,18 @@
 """Describe photos, and train small captioners and capsule networks, on a laptop CPU."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from capsight.capsules.network import CapsuleNetwork
     from capsight.captioning.loading import load
-    from capsight.captions.classic.model import DecoderRNN, EncoderCNN, clean_sentence
+    from capsight.captioning.models.reference import DecoderRNN, EncoderCNN, clean_sentence
     from capsight.errors import CapsightError
+
+# ONNX Runtime reads this on import, and from 1.29 sends telemetry without it. Every entry point
+# passes through here first, and child processes inherit it.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 __all__ = ["CapsightError", "CapsuleNetwork", "DecoderRNN", "EncoderCNN", "clean_sentence", "load"]
 
@@ -15,9 +20,9 @@ __all__ = ["CapsightError", "CapsuleNetwork", "DecoderRNN", "EncoderCNN", "clean
 _HOMES = {
     "CapsightError": "errors",
     "CapsuleNetwork": "capsules.network",
-    "DecoderRNN": "captions.classic.model",
-    "EncoderCNN": "captions.classic.model",
-    "clean_sentence": "captions.classic.model",
+    "DecoderRNN": "captioning.models.reference",
+    "EncoderCNN": "captioning.models.reference",
+    "clean_sentence": "captioning.models.reference",
     "load": "captioning.loading",
 }
 

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
-from capsight.capsules.idx import read_idx, write_idx
+from capsight.datasets.idx import read_idx, write_idx
 from capsight.runtime.model_folder import BUILT_IN
 
 

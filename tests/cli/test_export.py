@@ -77,7 +77,7 @@ def search_as_the_manual_does(folder, photo):
 def test_the_prepared_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):
     first = package.load().caption(photos)
     assert_same(without_torch("", photos, tmp_path), first, "caption", 0)
-    encoders = [load_pipeline(None, speed).encoder for speed in ("normal", "exact")]
+    encoders = [load_pipeline(None, speed).captioner.encoder for speed in ("normal", "exact")]
     pixels = np.stack([encoders[0].preprocessing.pixels(photo) for photo in photos])
     quick, exact = (encoder(pixels)[:, 0].astype(float) for encoder in encoders)
     assert min(np.corrcoef(*pair)[0, 1] for pair in zip(quick, exact, strict=True)) > 0.98

@@ -8,10 +8,10 @@ from torch import nn
 
 from capsight.errors import CapsightError
 from capsight.runtime.model_folder import ModelConfig
+from capsight.runtime.weights import as_arrays
 from capsight.training.loop import train
 from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe, Validation, even_batches
-from capsight.weights import as_arrays
 
 
 class Line(nn.Module):

@@ -5,9 +5,9 @@ import pytest
 import torch
 from support import sample_photo
 
-from capsight.inference.preprocessing import Preprocessing
 from capsight.vision.backbone import Backbone
 from capsight.vision.cache import cached_features
+from capsight.vision.preprocessing import Preprocessing
 
 
 class Counting(Backbone):

@@ -1,1 +1,1 @@
-"""Capsule classifiers: data sets, networks, their recipes, evaluation and pictures."""
+"""Capsule classifiers: their networks, runtimes, export and pictures."""

@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
+from capsight.capsules.exported import ClassifierExport
 from capsight.capsules.model import CapsuleModel
 from capsight.capsules.network import CLASS_CAPSULE_DIM
-from capsight.graphs import graph_of, serialised
-from capsight.inference.exported import ClassifierExport
-from capsight.inference.sessions import CAPSULES, DECODER, ENCODER
 from capsight.runtime.model_folder import ModelFolder
+from capsight.runtime.sessions import CAPSULES, DECODER, ENCODER
+from capsight.runtime.torch_export import graph_of, serialised
 from capsight.vision.export import encoder_graph
 
 

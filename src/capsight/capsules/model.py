@@ -9,14 +9,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from capsight.capsules.classifier import ClassifierConfig
 from capsight.capsules.presets import PATCH_GRID, Network, build_network
-from capsight.devices import default_device
 from capsight.errors import CapsightError
-from capsight.inference.classifier import ClassifierConfig
+from capsight.runtime.devices import default_device
 from capsight.runtime.model_folder import ModelFolder
+from capsight.runtime.weights import restore
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
-from capsight.weights import restore
 
 
 def as_tensor(values: NDArray[Any]) -> Tensor:

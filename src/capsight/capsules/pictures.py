@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from capsight.capsules.classifier import CapsuleRuntime
 from capsight.capsules.network import CLASS_CAPSULE_DIM
 from capsight.errors import CapsightError
-from capsight.inference.classifier import CapsuleRuntime
-from capsight.inference.preprocessing import Pixels
+from capsight.vision.preprocessing import Pixels
 
 COLUMNS = 8
 STEPS = np.linspace(-0.25, 0.25, 11)  # The paper's.

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from capsight.capsules.classifier import ClassifierConfig
 from capsight.capsules.network import CLASS_CAPSULE_DIM, CapsuleNetwork, Decoder, channels_last
-from capsight.inference.classifier import ClassifierConfig
 from capsight.nn import DigitCaps, PrimaryCaps
 
 PATCH_GRID = 3

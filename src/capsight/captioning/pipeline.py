@@ -1,31 +1,18 @@
-"""Photos in, captions out: what `capsight.load` returns for a captioning model."""
+"""The one way from photos to results, and all that it knows of a captioner."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from PIL.Image import Image
 
-from capsight.errors import CapsightError, PhotoError
-from capsight.inference.preprocessing import Pixels, Preprocessing
-from capsight.inference.rules import SearchOptions
-from capsight.inference.search import Decoding, Hypothesis, different
-from capsight.inference.streaming import apply_in_batches, apply_in_threads
-from capsight.inference.vocabulary import Vocabulary
-from capsight.io.images import Photo, as_photos
-from capsight.io.text import first_problem
-from capsight.runtime.model_folder import ModelConfig
+from capsight.errors import PhotoError
+from capsight.io.images import Photo, as_photos, open_photo
+from capsight.io.streaming import in_batches, in_threads, path_of
 
 BATCH = 16
-BEAMS_FOR_A_CAPTION = 4
-Tagger: TypeAlias = Callable[[NDArray[np.float16]], list[list[str]]]
-
-
-class CaptionerConfig(ModelConfig):
-    preprocessing: Preprocessing
-    search: SearchOptions
 
 
 @dataclass(frozen=True)
@@ -41,6 +28,17 @@ class CaptionOptions:
 
 
 @dataclass(frozen=True)
+class Description:
+    """What a captioner says of one image."""
+
+    caption: str
+    confidence: float
+    alternatives: list[str] | None = None
+    keywords: list[str] | None = None
+    embedding: NDArray[np.floating[Any]] | None = None  # [D] the backbone's, of the whole image
+
+
+@dataclass(frozen=True)
 class CaptionResult:
     """A caption and its confidence, or an `error` and neither."""
 
@@ -51,104 +49,45 @@ class CaptionResult:
     keywords: list[str] | None = None  # Only on request.
     error: str | None = None
 
-
-@dataclass(frozen=True)
-class Description:
-    caption: str
-    confidence: float
-    alternatives: list[str] | None
-
     @classmethod
-    def of(
-        cls,
-        ranked: Sequence[Hypothesis],
-        confidence: float,
-        vocabulary: Vocabulary,
-        options: SearchOptions,
-    ) -> "Description":
-        sentences = (vocabulary.sentence(found.tokens, options.prefix) for found in ranked)
-        first, *others = different(sentences, options.count)
-        return cls(first, round(confidence, 4), others if options.count > 1 else None)
+    def of(cls, photo: Photo, said: Description | PhotoError) -> "CaptionResult":
+        if isinstance(said, PhotoError):
+            return cls(path_of(photo), error=str(said))
+        return cls(path_of(photo), said.caption, said.confidence, said.alternatives, said.keywords)
 
 
-class Encoder(Protocol):
-    preprocessing: Preprocessing
+# A result for each image, in order. An error in place of one fails that image alone.
+Describer: TypeAlias = Callable[[Sequence[Image]], Sequence[Description | PhotoError]]
 
-    def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
-        """[B, H, W, 3] to [B, ...] features."""
+
+class Captioner(Protocol):
+    """Anything that turns decoded images into descriptions. Its images have been through `fit`."""
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """Of one photo's features."""
+    def least_size(self) -> int:
+        """A photo may be decoded at a reduced size, down to so many pixels on each side."""
 
     @property
-    def fingerprint(self) -> str:
-        """Changes with anything that changes the features."""
+    def threads(self) -> int | None:
+        """So many threads describe one image each, at once. With None, images come in batches."""
 
+    def fit(self, image: Image) -> Image:
+        """An upright RGB image, cut down to what is needed, so that a batch takes little memory."""
 
-class Writer(Protocol):
-    @property
-    def config(self) -> CaptionerConfig: ...
+    def describer(self, options: CaptionOptions) -> Describer:
+        """Raises `CapsightError` for options that it cannot serve."""
 
-    @property
-    def vocabulary(self) -> Vocabulary: ...
-
-    def decoding(self, features: NDArray[np.float16]) -> Decoding:
-        """The decoder's own probabilities, for a row a photo."""
-
-    def describe(self, features: NDArray[np.float16], options: SearchOptions) -> list[Description]:
-        """One description for each photo's features."""
-
-    def tagger(self, words: Sequence[str] | None) -> Tagger:
-        """Finds keywords among `words`, or else among the model's own."""
+    def word_scores(
+        self, images: Sequence[Image], caption: str
+    ) -> tuple[list[str], NDArray[np.float32]]:
+        """The caption's words, and their [images, words] log probabilities."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
-    encoder: Encoder
-    writer: Writer
-    # With threads, each takes a whole photo at a time. Without, photos go through in batches.
-    threads: int | None = None
+    """What `capsight.load` returns for a captioner."""
 
-    def options(self, **changes: object) -> SearchOptions:
-        """The model's defaults, with the changes that are not None."""
-        given = {name: value for name, value in changes.items() if value is not None}
-        try:
-            options = SearchOptions.model_validate(self.writer.config.search.model_dump() | given)
-        except ValidationError as error:
-            raise CapsightError(first_problem(error)) from error
-        if options.max_words and options.max_words <= len(options.prefix.split()):
-            raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
-        least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
-        return options.model_copy(update={"beams": max(options.beams, least)})
-
-    def run(self, photos: Iterable[Photo], asked: CaptionOptions) -> Iterator[CaptionResult]:
-        """Wrong options are refused at once, before any photo is read."""
-        search = self.options(**{k: v for k, v in asdict(asked).items() if k != "keywords"})
-        words = None if isinstance(asked.keywords, bool) else list(asked.keywords)
-        return self.stream(photos, search, self.writer.tagger(words) if asked.keywords else None)
-
-    def stream(
-        self, photos: Iterable[Photo], options: SearchOptions, tagger: Tagger | None = None
-    ) -> Iterator[CaptionResult]:
-        def describe(pixels: Pixels) -> Iterable[tuple[Description, list[str] | None]]:
-            features = self.encoder(pixels)
-            words: Sequence[list[str] | None] = tagger(features) if tagger else [None] * len(pixels)
-            return zip(self.writer.describe(features, options), words, strict=True)
-
-        apply = apply_in_threads if self.threads else apply_in_batches
-        read = self.encoder.preprocessing.pixels
-        for path, found in apply(photos, read, describe, self.threads or BATCH):
-            if isinstance(found, PhotoError):
-                yield CaptionResult(path, error=str(found))
-            else:
-                text, words = found
-                yield CaptionResult(path, text.caption, text.confidence, text.alternatives, words)
-
-
-class Captioner:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline = pipeline
+    captioner: Captioner
 
     def caption(
         self,
@@ -163,7 +102,23 @@ class Captioner:
     ) -> list[CaptionResult]:
         """A result for each path or PIL image, in order.
 
-        `keywords` is True for the model's own list, or a list of yours to choose from.
+        `keywords` is True for the model's own list, or a word or list of yours to choose from.
         """
-        options = CaptionOptions(count, max_words, prefix, keywords, beams, length_penalty)
-        return list(self._pipeline.run(as_photos(photos), options))
+        words = [keywords] if keywords and isinstance(keywords, str) else keywords
+        options = CaptionOptions(count, max_words, prefix, words, beams, length_penalty)
+        return list(self.run(as_photos(photos), options))
+
+    def run(self, photos: Iterable[Photo], options: CaptionOptions) -> Iterator[CaptionResult]:
+        return (CaptionResult.of(*pair) for pair in self.describe(photos, options))
+
+    def describe(
+        self, photos: Iterable[Photo], options: CaptionOptions
+    ) -> Iterator[tuple[Photo, Description | PhotoError]]:
+        """Wrong options are refused at once. The photos are read as their results are taken."""
+        describer, threads = self.captioner.describer(options), self.captioner.threads
+        if not threads:
+            return in_batches(photos, self.read, describer, BATCH)
+        return in_threads(lambda p: describer([self.read(p)])[0], photos, threads, 4 * threads)
+
+    def read(self, photo: Photo) -> Image:
+        return self.captioner.fit(open_photo(photo, self.captioner.least_size))

@@ -27,29 +27,27 @@ def evaluate(
     caption_column: options.Column = None,
     split_column: options.Column = None,
     group_column: options.Column = None,
+    caption_per: options.CaptionPer = None,
 ) -> None:
     """Score a captioner on a data set."""
     from capsight.captioning.loading import load_pipeline
-    from capsight.captions import evaluation
-    from capsight.captions.report import write_report
+    from capsight.captioning.pipeline import CaptionOptions
     from capsight.datasets import Request, read_dataset
+    from capsight.evaluation import captions
+    from capsight.evaluation.report import write_report
     from capsight.io.text import read_json
 
     refuse_existing(html, overwrite)
-    dataset = read_dataset(
-        Request(
-            data, images, options.columns(photo_column, caption_column, split_column, group_column)
-        )
-    )
+    columns = options.columns(photo_column, caption_column, split_column, group_column)
+    dataset = read_dataset(Request(data, images, columns, caption_per))
     dataset.request.skipped.warn()
     detected = (
         read_json(objects, dict[str, list[str]], "JSON of objects by photo name")
         if objects
         else None
     )
-    pipeline = load_pipeline(model, speed)
-    search = pipeline.options(beams=beams, length_penalty=length_penalty)
-    result = evaluation.evaluate(dataset, split, pipeline, search, detected)
+    asked = CaptionOptions(beams=beams, length_penalty=length_penalty)
+    result = captions.evaluate(dataset, split, load_pipeline(model, speed), asked, detected)
     summary = result.summary()
     if as_json:
         print(json.dumps(summary))

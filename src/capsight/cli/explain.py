@@ -16,17 +16,21 @@ def explain(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw where a captioner looked for each word."""
+    from capsight.captioning import occlusion
+    from capsight.captioning.encoder_decoder import EncoderDecoder
     from capsight.captioning.loading import load_pipeline
-    from capsight.captions.pictures import SHOWN_SIZE, capsule_regions, explanation_figure
-    from capsight.inference import occlusion
+    from capsight.captioning.pictures import SHOWN_SIZE, explanation_figure
+    from capsight.io.images import open_photo
 
     refuse_existing(out, overwrite)
     pipeline = load_pipeline(model)
-    preprocessing = pipeline.encoder.preprocessing
     try:
-        pixels, shown = preprocessing.pixels(photo), preprocessing.view(photo, SHOWN_SIZE)
+        image, shown = pipeline.read(photo), open_photo(photo, SHOWN_SIZE)
+        explanation = occlusion.explain(pipeline.captioner, image)
     except PhotoError as error:
         raise CapsightError(f"{photo}: {error}") from error
-    explanation = occlusion.explain(pipeline, pixels)
-    save_figure(explanation_figure(shown, explanation, capsule_regions(pipeline, pixels)), out)
+    regions = []
+    if isinstance(captioner := pipeline.captioner, EncoderDecoder):
+        shown, regions = captioner.encoder.preprocessing.crop(shown), captioner.regions(image)
+    save_figure(explanation_figure(shown, explanation, regions), out)
     print(explanation.caption)

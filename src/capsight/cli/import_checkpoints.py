@@ -16,7 +16,7 @@ def import_checkpoints(
     out: options.Out,
 ) -> None:
     """Make a model folder of EncoderCNN and DecoderRNN checkpoints. No code in them is run."""
-    from capsight.captions.classic import checkpoints
+    from capsight.captioning.models import checkpoints
     from capsight.runtime.model_folder import ModelFolder
 
     folder = ModelFolder(out)

@@ -26,15 +26,17 @@ def label(
     max_tokens: Annotated[int, Option(min=1, max=1000, help="The longest answer.")] = 48,
     shard: options.Shard = None,
     overwrite: options.Overwrite = False,
+    exclude: options.Exclude = None,
 ) -> None:
     """Have a larger model label photos, into a data set to correct and train on."""
     if out.suffix.lower() not in FORMATS:
         raise CapsightError(f"{out}: end the name in .csv or .jsonl.")
     columns = ["path", "caption", "source", "error"]
     rows_out = Output(out, RowFormat(FORMATS[out.suffix.lower()], columns), overwrite)
-    photos = [photo for photo in in_shard(photos_of(paths), shard) if not rows_out.has(photo)]
+    found = in_shard(photos_of(paths, exclude), shard)
+    photos = [photo for photo in found if not rows_out.has(photo)]
 
-    from capsight.captions.teacher import Teacher
+    from capsight.training.captioners.teacher import Teacher
 
     labels = Teacher(teacher, prompt, max_tokens).label(photos) if photos else []
 

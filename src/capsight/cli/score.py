@@ -12,12 +12,13 @@ def score(
     results: Annotated[Path, Argument(help="COCO results, or `caption --format jsonl` output.")],
     references: Annotated[Path, Argument(help="A data set's folder, or its caption file.")],
     as_json: options.Json = False,
+    caption_per: options.CaptionPer = None,
 ) -> None:
     """Score any system's captions against references, with no model and no photos."""
-    from capsight.captions.results import score_results
     from capsight.datasets import Request
+    from capsight.evaluation.results import score_results
 
-    summary = score_results(results, Request(references)).summary()
+    summary = score_results(results, Request(references, caption_per=caption_per)).summary()
     if as_json:
         print(json.dumps(summary))
     else:

@@ -30,13 +30,14 @@ def serve(
         import_extra(module, "serve", "The server")
         for module in ("uvicorn", "fastapi_offline", "python_multipart")
     )
-    from capsight.captioning.loading import load_capsules, load_pipeline
+    from capsight.capsules.classifier import load_capsules
+    from capsight.captioning.loading import load_pipeline
     from capsight.runtime.model_folder import ModelFolder
     from capsight.web.app import build_app
     from capsight.web.guards import Limits
 
     with _listener(host, port) as listener:
-        if model and not classifier and ModelFolder.locate(model).kind().endswith("capsules"):
+        if model and not classifier and ModelFolder.locate(model).is_classifier():
             model, classifier = None, model
         address, port = listener.getsockname()[:2]
         limits = Limits(api_key, max_upload * 10**6, max_queue)

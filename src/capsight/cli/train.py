@@ -25,18 +25,13 @@ def train(
     caption_column: options.Column = None,
     split_column: options.Column = None,
     group_column: options.Column = None,
+    caption_per: options.CaptionPer = None,
 ) -> None:
     """Train a captioner on your own photos and captions."""
-    from capsight.captions.presets import train_captioner
     from capsight.datasets import Request
+    from capsight.training.captioners.presets import train_captioner
 
     flags = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
     flags |= {"start_from": start_from, "bridge": bridge, "self_critical": self_critical}
-    train_captioner(
-        Request(
-            data, images, options.columns(photo_column, caption_column, split_column, group_column)
-        ),
-        out,
-        resume,
-        flags,
-    )
+    columns = options.columns(photo_column, caption_column, split_column, group_column)
+    train_captioner(Request(data, images, columns, caption_per), out, resume, flags)

@@ -60,7 +60,7 @@ class TokenCider:
         # Not `@`, whose threads would go on spinning beside the backbone's.
         return 10 / ORDERS * np.vecdot(left[:, None], right) * np.exp(-(gaps**2) / 2)
 
-    def oddities(self, candidates: Run) -> NDArray[Any]:
+    def unseen_ngrams(self, candidates: Run) -> NDArray[Any]:
         """[K]: how many of each candidate's n-grams no two photos have."""
         owners, keys = _grams(candidates, self.end)
         return np.bincount(owners, self.rarity[keys % len(self.rarity)] == self._rarest)

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from capsight.runtime.hub import fetch_repository
 
 FORMAT_VERSION = 1
 BUILT_IN = Path(__file__).parents[1] / "built_in"
+QUICK, DIGITS = BUILT_IN / "captioner", BUILT_IN / "digits"
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 VOCABULARY = "vocabulary.json"
@@ -30,7 +31,9 @@ KEYWORDS = "keywords.txt"
 class Section(BaseModel):
     """A part of `config.json`. An unknown key is an error, since ignoring it would be a guess."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_by_name=True, serialize_by_alias=True
+    )
 
 
 class ModelConfig(Section):
@@ -52,19 +55,17 @@ class ModelFolder:
 
     @classmethod
     def locate(cls, model: str | os.PathLike[str]) -> "ModelFolder":
-        """`model` is a folder, or a Hugging Face repository that holds one."""
+        """`model` is a folder, `quick`, or a Hugging Face repository that holds a folder."""
         path = Path(model)
         if path.is_dir():
             return cls(path)
+        if model == "quick":
+            return cls(QUICK)
         # A mistyped `runs/clasic` is no repository, and its name should not go to the hub.
         if not re.fullmatch(r"[\w.-]+/[\w.-]+", str(model)) or path.parent.exists():
             raise CapsightError(f"{model}: no such model folder. Give the --out of a training run.")
         companions = cls(fetch_repository(str(model), [CONFIG, WEIGHTS])).digests()
         return cls(fetch_repository(str(model), [CONFIG, *companions]))
-
-    @classmethod
-    def locate_or_built_in(cls, model: str | os.PathLike[str] | None, name: str) -> "ModelFolder":
-        return cls(BUILT_IN / name) if model is None else cls.locate(model)
 
     def kind(self) -> str:
         header = read_json(self.existing(CONFIG), _Header, "a Capsight model's configuration")
@@ -75,16 +76,29 @@ class ModelFolder:
             )
         return header.kind
 
+    def is_classifier(self) -> bool:
+        return self.kind().endswith("capsules")
+
+    def is_export(self) -> bool:
+        return self.kind().startswith("onnx-")
+
     def refuse_export(self) -> None:
-        if self.kind().startswith("onnx-"):
+        if self.is_export():
             raise CapsightError(f"{self.path} is an export. Give the model that it was made from.")
 
     def config(self, shape: type[Config]) -> Config:
         return read_json(self.path / CONFIG, shape, f"a valid {self.kind()} configuration")
 
-    def weights(self) -> dict[str, NDArray[Any]]:
+    def weight_keys(self) -> list[str]:
         with self._open_weights() as file:
-            return {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+            return file.keys()
+
+    def weights(self, keys: Iterable[str]) -> dict[str, NDArray[Any]]:
+        with self._open_weights() as file:
+            try:
+                return {key: file.get_tensor(key) for key in keys}
+            except SafetensorError as error:
+                raise CapsightError(f"{self.path / WEIGHTS}: {error}. Copy it again.") from error
 
     def companion(self, name: str) -> str:
         """The text of a file, such as the vocabulary, that was saved with these very weights."""

@@ -1,1 +1,1 @@
-"""The one training loop. It knows no model."""
+"""The one training loop, which knows no model, and the recipes that feed it."""

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from accelerate.utils import broadcast_object_list
 
-from capsight.devices import autocast, keep_freed_memory, start_processes
 from capsight.errors import CapsightError
 from capsight.progress import progress_bar
+from capsight.runtime.devices import autocast, keep_freed_memory, start_processes
 from capsight.training.run import Run
 from capsight.training.task import Indices, Recipe, Task
 
@@ -119,13 +119,13 @@ class _Loop:
 
     def _stage(self) -> tuple[Callable[[Indices], tuple[torch.Tensor, ...]], float]:
         """Where this step's inputs come from, and its learning rate."""
-        polish, step = self.recipe.polish, self.at.step
-        last_steps = int(polish.share * self.epochs) * self.epoch_steps if polish else 0
+        fine_tuning, step = self.recipe.fine_tuning, self.at.step
+        last_steps = int(fine_tuning.share * self.epochs) * self.epoch_steps if fine_tuning else 0
         first_steps = self.epochs * self.epoch_steps - last_steps
-        if polish is None or step < first_steps:
+        if fine_tuning is None or step < first_steps:
             return self.task.inputs, self.recipe.rate(step, first_steps)
-        recipe = replace(self.recipe, learning_rate=polish.learning_rate)
-        return polish.inputs, recipe.rate(step - first_steps, last_steps)
+        recipe = replace(self.recipe, learning_rate=fine_tuning.learning_rate)
+        return fine_tuning.inputs, recipe.rate(step - first_steps, last_steps)
 
     def _end_epoch(self) -> None:
         self._require_finite_weights()

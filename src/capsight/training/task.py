@@ -41,7 +41,7 @@ class Task(Protocol):
 
 
 @dataclass(frozen=True)
-class Polish:
+class FineTuning:
     """A second stage in the last epochs, with a schedule and inputs of its own."""
 
     share: float  # Of the epochs, rounded down.
@@ -60,7 +60,7 @@ class Recipe:
     warmup: float = 0.04  # Of all steps.
     max_gradient_norm: float | None = 1.0
     patience: int | None = None  # Epochs without a better validation, before the run stops.
-    polish: Polish | None = None
+    fine_tuning: FineTuning | None = None
 
     def optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         trained = [weight for weight in model.parameters() if weight.requires_grad]

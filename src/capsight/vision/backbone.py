@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from capsight.devices import compute_dtype, default_device
-from capsight.inference.preprocessing import Pixels, Preprocessing
+from capsight.runtime.devices import compute_dtype, default_device
+from capsight.vision.preprocessing import Pixels, Preprocessing
 
 
 class Backbone:

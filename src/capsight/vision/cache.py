@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from capsight.captioning.pipeline import Encoder
-from capsight.devices import start_processes
 from capsight.errors import CapsightError, PhotoError
-from capsight.inference.streaming import read_batches
+from capsight.io.streaming import read_batches
 from capsight.progress import progress_bar
+from capsight.runtime.devices import start_processes
+from capsight.vision.preprocessing import Encoder
 from capsight.vision.store import RowStore
 
 log = logging.getLogger(__name__)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from capsight.graphs import graph_of, serialised
+from capsight.runtime.torch_export import graph_of, serialised
 from capsight.vision.backbone import Backbone
 from capsight.vision.lean import FAST_MERGES, LeanTower
 from capsight.vision.patches import PatchTokens

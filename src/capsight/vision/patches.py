@@ -9,13 +9,13 @@ from pydantic import AliasChoices, BaseModel, Field
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from capsight.devices import compute_dtype, default_device
 from capsight.errors import CapsightError
-from capsight.inference.preprocessing import Preprocessing
 from capsight.io.text import read_json
+from capsight.runtime.devices import compute_dtype, default_device
 from capsight.runtime.hub import fetch_repository
 from capsight.runtime.model_folder import CONFIG, WEIGHTS
 from capsight.vision.backbone import Backbone
+from capsight.vision.preprocessing import Preprocessing
 from capsight.vision.resnet import DEPTHS, folded, pretrained_resnet
 from capsight.vision.siglip import ImageTower, Sizes, load_tower
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from capsight.errors import CapsightError
 from capsight.runtime.hub import fetch_repository
 from capsight.runtime.model_folder import CONFIG, WEIGHTS
-from capsight.weights import load_strictly
+from capsight.runtime.weights import load_strictly
 
 SIGLIP = "google/siglip-base-patch16-224"
 EPSILON = 1e-6

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from capsight.devices import compute_dtype, default_device
 from capsight.io.text import read_json
 from capsight.progress import progress_bar
+from capsight.runtime.devices import compute_dtype, default_device
 from capsight.runtime.hub import fetch_repository
 from capsight.runtime.model_folder import CONFIG
 from capsight.vision.backbone import fingerprint
@@ -26,15 +26,15 @@ class _Config(BaseModel):
     text_config: Sizes
 
 
-def embed_words(words: Sequence[str]) -> NDArray[np.float32]:
-    return embed_texts([f"a photo of {word}" for word in words])
+def embed_words(words: Sequence[str], name: str = SIGLIP) -> NDArray[np.float32]:
+    return embed_texts([f"a photo of {word}" for word in words], name)
 
 
-def embed_texts(texts: Sequence[str]) -> NDArray[np.float32]:
+def embed_texts(texts: Sequence[str], name: str = SIGLIP) -> NDArray[np.float32]:
     """[N, D], each of length 1. What passes SigLIP's 64 tokens is cut off."""
-    folder, device = fetch_repository(SIGLIP, [CONFIG, TOKENIZER]), default_device()
+    folder, device = fetch_repository(name, [CONFIG, TOKENIZER]), default_device()
     sizes = read_json(folder / CONFIG, _Config, "SigLIP's configuration").text_config
-    tower = load_tower(TextTower, SIGLIP, sizes, compute_dtype(device)).to(device)
+    tower = load_tower(TextTower, name, sizes, compute_dtype(device)).to(device)
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.enable_truncation(tower.length)
     tokenizer.enable_padding(pad_id=tokenizer.token_to_id("</s>"), length=tower.length)

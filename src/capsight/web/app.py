@@ -13,10 +13,10 @@ from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from capsight.capsules.classifier import CapsuleRuntime
+from capsight.captioning import occlusion
 from capsight.captioning.pipeline import Pipeline
 from capsight.errors import PhotoError
-from capsight.inference import occlusion
-from capsight.inference.classifier import CapsuleRuntime
 from capsight.web.batcher import Batcher
 from capsight.web.capsules import capsule_routes
 from capsight.web.chat import chat_routes
@@ -57,7 +57,7 @@ def build_app(
     def explain(photo: Upload) -> Looks:
         """Where the model looked for each word. It costs as much as two dozen captions."""
         with explaining:
-            found = occlusion.explain(pipeline, pipeline.encoder.preprocessing.pixels(photo))
+            found = occlusion.explain(pipeline.captioner, pipeline.read(photo))
         return Looks(caption=found.caption, words=found.words, maps=found.maps.tolist())
 
     @app.get("/", include_in_schema=False)

@@ -6,7 +6,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from threading import Thread
 
-from capsight.captioning.pipeline import BATCH, CaptionResult, Pipeline
+from capsight.captioning.pipeline import BATCH, CaptionOptions, CaptionResult, Pipeline
 from capsight.errors import PhotoError
 
 Job = tuple[Path, Future[CaptionResult]]
@@ -34,7 +34,7 @@ class Batcher:
 
     def _answer(self, jobs: list[Job]) -> None:
         try:
-            results = self._pipeline.stream((photo for photo, _ in jobs), self._pipeline.options())
+            results = self._pipeline.run((photo for photo, _ in jobs), CaptionOptions())
             for (_, answer), result in zip(jobs, results, strict=True):
                 answer.set_result(result)
         except Exception as error:  # No request may wait for ever, and the thread must go on.

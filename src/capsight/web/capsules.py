@@ -10,7 +10,7 @@ from fastapi.responses import Response
 from PIL import Image
 from pydantic import BaseModel, Field
 
-from capsight.inference.classifier import CapsuleRuntime, capsules_of
+from capsight.capsules.classifier import CapsuleRuntime, capsules_of
 from capsight.web.uploads import Upload
 
 
@@ -34,12 +34,12 @@ def capsule_routes(classifier: Callable[[], CapsuleRuntime]) -> APIRouter:
         model, labels = classifier(), classifier().config.labels
         [capsules] = capsules_of(model, model.config.pixels(photo)[None])
         lengths = np.linalg.norm(capsules, axis=1)
-        longest, [present] = lengths.argmax(), model.config.decide(lengths[None])
+        longest = lengths.argmax()
         return Classified(
             label=labels[longest],
             capsule=capsules[longest].tolist(),
             confidence=lengths[longest],
-            labels=[labels[index] for index in np.flatnonzero(present)],
+            labels=sorted(model.config.present(lengths), key=labels.index),
             lengths=dict(zip(labels, lengths.tolist(), strict=True)),
         )
 

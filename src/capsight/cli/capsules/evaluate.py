@@ -18,11 +18,11 @@ def evaluate(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Measure a classifier's error on a data set."""
-    from capsight.capsules.datasets import choose_split
-    from capsight.capsules.evaluation import Evaluation
-    from capsight.capsules.inputs import Inputs
+    from capsight.capsules.classifier import load_capsules
     from capsight.capsules.pictures import confusion_matrix
-    from capsight.captioning.loading import load_capsules
+    from capsight.datasets.class_inputs import Inputs
+    from capsight.datasets.classes import choose_split
+    from capsight.evaluation.classes import Evaluation
 
     refuse_existing(confusion, overwrite)
     loaded = load_capsules(model)

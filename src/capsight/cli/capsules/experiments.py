@@ -14,7 +14,7 @@ def generate(
     seed: options.Seed = None,
 ) -> None:
     """Make the paper's overlapping (36x36) or shifted (40x40) digits."""
-    from capsight.capsules import experiments
+    from capsight.training.capsules import experiments
 
     experiments.generate(data, out, kind == "overlapping", copies, seed or 0)
 
@@ -26,7 +26,7 @@ def table(
     seed: options.Seed = None,
 ) -> None:
     """Print the paper's first table: 1 and 3 iterations, without and with the decoder."""
-    from capsight.capsules.experiments import table_rows
+    from capsight.training.capsules.experiments import table_rows
 
     rows = list(table_rows(data, out, epochs, seed))
     print("| routing | reconstruction | error | trained for |\n|---|---|---|---|")

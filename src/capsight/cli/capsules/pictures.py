@@ -26,8 +26,8 @@ def reconstruct(
     """Draw images beside their reconstructions."""
     import numpy as np
 
+    from capsight.capsules.classifier import load_capsules
     from capsight.capsules.pictures import reconstructions
-    from capsight.captioning.loading import load_capsules
 
     refuse_existing(out, overwrite)
     loaded, photos, pixels = load_capsules(model), _images_in(paths)[:count], []
@@ -49,8 +49,8 @@ def perturb(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw what each dimension of an image's capsule stands for."""
+    from capsight.capsules.classifier import load_capsules
     from capsight.capsules.pictures import perturbations
-    from capsight.captioning.loading import load_capsules
 
     refuse_existing(out, overwrite)
     loaded, photos = load_capsules(model), _images_in([path])
@@ -63,6 +63,6 @@ def perturb(
 
 
 def _images_in(paths: list[Path]) -> "list[Photo]":
-    from capsight.capsules.datasets import choose_split
+    from capsight.datasets.classes import choose_split
 
     return [*(find_photos(paths) or choose_split(paths[0], None).photos())]

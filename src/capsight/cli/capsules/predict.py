@@ -15,12 +15,12 @@ def predict(
     output: options.Output = None,
     overwrite: options.Overwrite = False,
     shard: options.Shard = None,
+    exclude: options.Exclude = None,
 ) -> None:
     """Label images. The built-in model reads handwritten digits."""
-    photos = in_shard(photos_of(paths), shard)
+    photos = in_shard(photos_of(paths, exclude), shard)
 
-    from capsight.captioning.loading import load_capsules
-    from capsight.inference.classifier import prediction_stream
+    from capsight.capsules.classifier import load_capsules, prediction_stream
 
     loaded = load_capsules(model)
     several = ["labels"] if loaded.config.labels_per_image != 1 else []

@@ -28,7 +28,7 @@ def train(
     backbone: options.Backbone = None,
 ) -> None:
     """Train a capsule classifier on your own images."""
-    from capsight.capsules.recipe import train_classifier
+    from capsight.training.capsules.recipe import train_classifier
 
     flags = {
         "preset": preset,

@@ -1,0 +1,125 @@
+"""Images in, labels out: what `capsight.load` returns for a capsule model."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydantic import Field
+
+from capsight.capsules.ink import WORKING_SIZE, centre_ink
+from capsight.errors import PhotoError
+from capsight.io.images import Photo, as_photos, open_photo
+from capsight.io.streaming import in_batches, path_of
+from capsight.runtime.model_folder import DIGITS, ModelConfig, ModelFolder
+from capsight.vision.preprocessing import Encoder, Pixels, Preprocessing
+
+BATCH = 128
+PRESENT_ABOVE = 0.5
+
+
+class ClassifierSettings(ModelConfig):
+    preset: Literal["paper", "compact", "pretrained"]
+    labels: list[str] = Field(min_length=2)
+    labels_per_image: int | None = Field(ge=1)  # None: any number.
+    routing_iters: int = Field(ge=1)
+    reconstruction: bool
+    preprocessing: Preprocessing
+    channels: Literal[1, 3]
+    centre_ink: bool = False
+    backbone: str | None = None
+    backbone_width: int | None = None
+
+    def pixels(self, photo: Photo) -> Pixels:
+        """[size, size, channels]"""
+        if self.centre_ink:
+            grey = open_photo(photo, at_least=WORKING_SIZE).convert("L")
+            return centre_ink(grey, self.preprocessing.size)[..., None]
+        return in_channels(self.preprocessing.pixels(photo), self.channels)
+
+    def decide(self, lengths: NDArray[np.float32]) -> NDArray[np.bool_]:
+        """Which classes are present, [B, J], from their capsules' lengths."""
+        if self.labels_per_image is None:
+            return lengths > PRESENT_ABOVE
+        return (-lengths).argsort(1).argsort(1) < self.labels_per_image
+
+    def present(self, lengths: NDArray[np.float32]) -> list[str]:
+        """The labels that one image has, the surest first, from its [J] lengths."""
+        [decided] = self.decide(lengths[None])
+        return [self.labels[index] for index in np.argsort(-lengths) if decided[index]]
+
+
+class ClassifierConfig(ClassifierSettings):
+    kind: Literal["capsules"] = "capsules"
+
+
+class CapsuleRuntime(Protocol):
+    """Shapes: B images, J classes, D components of a class capsule."""
+
+    @property
+    def config(self) -> ClassifierSettings: ...
+
+    @property
+    def backbone(self) -> Encoder | None: ...
+
+    def capsules(self, values: NDArray[Any]) -> NDArray[np.float32]:
+        """[B, J, D], from the backbone's features if there is one, and else from pixels."""
+
+    def draw(self, masked: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[B, J, D] with the absent classes zeroed, to [B, H, W, channels] from 0 to 1."""
+
+
+def capsules_of(model: CapsuleRuntime, pixels: Pixels) -> NDArray[np.float32]:
+    return model.capsules(model.backbone(pixels) if model.backbone else pixels)
+
+
+def in_channels(rgb: Pixels, channels: int) -> Pixels:
+    return rgb if channels == 3 else np.asarray(Image.fromarray(rgb).convert("L"))[..., None]
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The longest capsule's label and length, or an `error` and neither."""
+
+    path: str | None  # None for a PIL image.
+    label: str | None = None
+    confidence: float | None = None
+    labels: list[str] | None = None  # All that are present. Multi-label models only.
+    error: str | None = None
+
+
+class Classifier:
+    def __init__(self, model: CapsuleRuntime) -> None:
+        self._model = model
+
+    def predict(self, photos: Photo | Iterable[Photo]) -> list[Prediction]:
+        """A result for each path or PIL image, in order."""
+        return list(prediction_stream(as_photos(photos), self._model))
+
+
+def load_capsules(model: str | os.PathLike[str] | None) -> CapsuleRuntime:
+    folder = ModelFolder.locate(model or DIGITS)
+    if folder.is_classifier() and folder.is_export():
+        from capsight.capsules.exported import ExportedCapsules
+
+        return ExportedCapsules(folder)
+    from capsight.capsules.model import CapsuleModel
+
+    return CapsuleModel.load(folder.path)
+
+
+def prediction_stream(photos: Iterable[Photo], model: CapsuleRuntime) -> Iterator[Prediction]:
+    def lengths_of(images: Sequence[Pixels]) -> NDArray[np.float32]:
+        return np.linalg.norm(capsules_of(model, np.stack(images)), axis=2)
+
+    config = model.config
+    for photo, lengths in in_batches(photos, config.pixels, lengths_of, BATCH):
+        if isinstance(lengths, PhotoError):
+            yield Prediction(path_of(photo), error=str(lengths))
+        else:
+            label, confidence = config.labels[lengths.argmax()], float(lengths.max())
+            several = config.present(lengths) if config.labels_per_image != 1 else None
+            yield Prediction(path_of(photo), label, confidence, several)

@@ -1,0 +1,164 @@
+"""Capsight's own captioners: a frozen encoder's features, then beam search over a decoder.
+
+Shapes: B photos, W words.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL.Image import Image
+from pydantic import ValidationError
+
+from capsight.captioning.pipeline import CaptionOptions, Describer, Description
+from capsight.captioning.search import (
+    Hypothesis,
+    SearchOptions,
+    SteppedDecoding,
+    Stepper,
+    different,
+)
+from capsight.captioning.vocabulary import START, Vocabulary
+from capsight.errors import CapsightError
+from capsight.io.text import first_problem
+from capsight.runtime.model_folder import VOCABULARY, ModelConfig
+from capsight.vision.embeddings import Floats, sigmoid
+from capsight.vision.preprocessing import Encoder, Preprocessing
+
+BEAMS_FOR_A_CAPTION = 4
+Features: TypeAlias = NDArray[np.float16]
+Tagger: TypeAlias = Callable[[Features], list[list[str]]]
+
+
+class CaptionerConfig(ModelConfig):
+    preprocessing: Preprocessing
+    search: SearchOptions
+
+    def search_for(self, asked: CaptionOptions) -> SearchOptions:
+        """The model's defaults, with what the caller chose."""
+        defaults = self.search.model_dump()
+        given = {k: v for k, v in asdict(asked).items() if k in defaults and v is not None}
+        try:
+            options = SearchOptions.model_validate(defaults | given)
+        except ValidationError as error:
+            raise CapsightError(first_problem(error)) from error
+        if options.max_words and options.max_words <= len(options.prefix.split()):
+            raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
+        least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
+        return options.model_copy(update={"beams": max(options.beams, least)})
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One photo's captions, the best first, and what the confidence in that one is made of."""
+
+    hypotheses: list[Hypothesis]
+    evidence: Sequence[float]
+    ceiling: float = 1
+
+
+Config = TypeVar("Config", bound=CaptionerConfig)
+
+
+@dataclass(frozen=True)
+class CaptionDecoder(ABC, Generic[Config]):
+    """Turns features into descriptions, in any runtime."""
+
+    config: Config
+    stepper: Stepper
+    vocabulary: Vocabulary
+    INPUT: ClassVar[str]  # The name of the exported network's input.
+
+    @abstractmethod
+    def inputs(self, features: Features) -> Floats:
+        """What the network reads."""
+
+    @abstractmethod
+    def rank(self, features: Features, options: SearchOptions) -> list[Ranking]: ...
+
+    @property
+    @abstractmethod
+    def confidence_weights(self) -> Sequence[float]:
+        """The confidence's log odds: a weight on each piece of evidence, and a constant."""
+
+    @abstractmethod
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """What it adds to the network's weights in a folder."""
+
+    @abstractmethod
+    def export_config(self, int8: bool) -> CaptionerConfig: ...
+
+    def companions(self) -> dict[str, str]:
+        return {VOCABULARY: self.vocabulary.to_json()}
+
+    def tagger(self, words: Sequence[str] | None) -> Tagger:
+        """Finds keywords among `words`, or else among the model's own."""
+        raise CapsightError("This model has no keywords. Use the built-in model for them.")
+
+    def describe(self, features: Features, options: SearchOptions) -> list[Description]:
+        descriptions = []
+        for ranking in self.rank(features, options):
+            texts = (self.vocabulary.sentence(h.tokens, options.prefix) for h in ranking.hypotheses)
+            first, *others = different(texts, options.count)
+            odds = np.dot(self.confidence_weights, [*ranking.evidence, 1])
+            confidence = round(float(ranking.ceiling * sigmoid(odds)), 4)
+            descriptions.append(
+                Description(first, confidence, others if options.count > 1 else None)
+            )
+        return descriptions
+
+
+@runtime_checkable
+class HasRegions(Protocol):
+    def regions(self, inputs: Floats) -> list[NDArray[np.float32]]: ...
+
+
+@dataclass(frozen=True)
+class EncoderDecoder:
+    """A `Captioner` whose features can be cached."""
+
+    encoder: Encoder
+    decoder: CaptionDecoder[Any]
+    threads: int | None = None
+
+    @property
+    def least_size(self) -> int:
+        return self.encoder.preprocessing.least_size
+
+    def fit(self, image: Image) -> Image:
+        return self.encoder.preprocessing.resize(image)
+
+    def describer(self, options: CaptionOptions) -> Describer:
+        search = self.decoder.config.search_for(options)
+        words = None if isinstance(options.keywords, bool) else list(options.keywords)
+        tagger = self.decoder.tagger(words) if options.keywords else None
+
+        def describe(images: Sequence[Image]) -> list[Description]:
+            features = self.encoder(np.array(images))
+            keywords: Sequence[Any] = tagger(features) if tagger else [None] * len(images)
+            embeddings = features if features.ndim == 2 else features[:, 0]
+            found = zip(self.decoder.describe(features, search), keywords, embeddings, strict=True)
+            return [replace(said, keywords=k, embedding=e) for said, k, e in found]
+
+        return describe
+
+    def word_scores(
+        self, images: Sequence[Image], caption: str
+    ) -> tuple[list[str], NDArray[np.float32]]:
+        decoder, tokens = self.decoder, self.decoder.vocabulary.encode(caption)
+        decoding = SteppedDecoding(decoder.stepper, decoder.inputs(self.encoder(np.array(images))))
+        pairs = zip([START, *tokens], tokens, strict=False)
+        steps = np.array([decoding.step(np.full(len(images), a))[:, b] for a, b in pairs])
+        words = decoder.vocabulary.word_places(tokens)
+        texts = ["".join(decoder.vocabulary.plain[tokens[p]] for p in word) for word in words]
+        return texts, np.column_stack([steps[word].sum(0) for word in words])
+
+    def regions(self, image: Image) -> list[NDArray[np.float32]]:
+        """The patches that each capsule of a capsule bridge took, as a grid from 0 to 1."""
+        stepper = self.decoder.stepper
+        if not isinstance(stepper, HasRegions):
+            return []
+        return stepper.regions(self.decoder.inputs(self.encoder(np.array([image]))))

@@ -1,0 +1,1 @@
+"""Capsight's own captioning models in torch: their networks, folders and export."""

@@ -1,1 +1,0 @@
-"""Captioning: data sets, decoders, their recipes and their evaluation."""

@@ -1,1 +1,0 @@
-"""The transformer decoder that presets `text` and `best` share."""

@@ -1,0 +1,103 @@
+"""A split as a network's inputs: pixels in memory, or a backbone's features on disk."""
+
+import hashlib
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from capsight.capsules.classifier import ClassifierSettings
+from capsight.capsules.ink import is_centred_ink
+from capsight.datasets.classes import Examples
+from capsight.errors import CapsightError, PhotoError
+from capsight.io.images import open_photo
+from capsight.io.streaming import read_batches
+from capsight.progress import progress_bar
+from capsight.vision.cache import Features, cached_features
+from capsight.vision.preprocessing import Encoder, Pixels
+
+log = logging.getLogger(__name__)
+
+SURVEYED = 200
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What a sample of the images is like."""
+
+    side: int
+    colour: bool
+    centred_ink: bool
+
+    @classmethod
+    def of(cls, examples: Examples) -> "Survey":
+        sample = examples.select(range(0, len(examples), max(1, len(examples) // SURVEYED)))
+        sides, colour, inks = [], False, []
+        for photo in sample.photos():
+            try:
+                rgb = np.asarray(open_photo(photo, at_least=256))
+            except PhotoError:
+                continue  # It is named when the split is read.
+            height, width, _ = rgb.shape
+            sides.append(max(height, width))
+            colour |= bool(np.ptp(rgb, axis=2).max() > 8)
+            inks.append(height == width and is_centred_ink(rgb[None, ..., 0])[0])
+        if not sides:
+            raise CapsightError(f"No image can be read, {sample.photos()[0]} among them.")
+        return cls(int(np.median(sides)), colour, not colour and bool(np.mean(inks) > 0.9))
+
+
+@dataclass(frozen=True)
+class Inputs:
+    values: Pixels | Features  # [N, size, size, channels] or [N, tokens, width]
+    targets: NDArray[np.bool_]  # [N, classes]
+
+    @classmethod
+    def read(
+        cls, split: Examples, config: ClassifierSettings, backbone: Encoder | None
+    ) -> "Inputs":
+        """Unreadable images are named and left out."""
+        targets = split.targets(config.labels)
+        if backbone:
+            features = cached_features(backbone, split.photos())
+            return cls(features, targets[features.readable])
+        pixels, readable = _read_pixels(split, config)
+        return cls(pixels, targets[readable])
+
+    @property
+    def digest(self) -> str:
+        digest = hashlib.sha256(self.targets.tobytes())
+        digest.update(
+            self.values.digest.encode() if isinstance(self.values, Features) else self.values.data
+        )
+        return digest.hexdigest()
+
+
+def _read_pixels(split: Examples, config: ClassifierSettings) -> tuple[Pixels, list[int]]:
+    size = config.preprocessing.size
+    shape = (len(split), size, size, config.channels)
+    if isinstance(split.images, np.ndarray):
+        images = split.images.reshape(*split.images.shape[:3], -1)
+        if images.shape == shape:
+            return images, list(range(len(split)))
+    if np.prod(shape) > psutil.virtual_memory().available / 2:
+        raise CapsightError(
+            f"{len(split):,} images of {size}x{size} do not fit in memory. "
+            "Use a smaller --size, or --preset pretrained, which keeps its inputs on disk."
+        )
+    pixels, photos = np.empty(shape, np.uint8), split.photos()
+    readable: list[int] = []
+    with progress_bar("Images", len(split), "image") as bar:
+        for batch in read_batches(range(len(split)), lambda i: config.pixels(photos[i]), 64):
+            for place, image in batch:
+                if isinstance(image, PhotoError):
+                    log.warning("%s: %s; skipped", photos[place], image)
+                else:
+                    pixels[len(readable)] = image
+                    readable.append(place)
+            bar.update(len(batch))
+    if not readable:
+        raise CapsightError(f"None of the {len(split)} images can be read. See the causes above.")
+    return pixels[: len(readable)], readable

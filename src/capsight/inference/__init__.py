@@ -1,1 +1,0 @@
-"""What runs a trained model, whatever the runtime. No torch."""

@@ -1,0 +1,1 @@
+"""Training capsule classifiers, and the paper's experiments."""

@@ -1,0 +1,84 @@
+"""The paper's two made-up data sets, and its first table."""
+
+import json
+from collections.abc import Iterator
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsight.capsules.model import CapsuleModel
+from capsight.datasets.class_inputs import Inputs
+from capsight.datasets.classes import choose_split, read_examples
+from capsight.datasets.idx import write_idx
+from capsight.errors import CapsightError
+from capsight.evaluation.classes import Evaluation
+from capsight.training.capsules.recipe import train_classifier
+from capsight.training.run import LOG
+
+# Pixels added to each axis: MNIST becomes 36x36 when overlapping, and 40x40 when shifted.
+OVERLAPPING_MARGIN, SHIFTED_MARGIN = 8, 12
+
+
+def generate(data: Path, out: Path, overlapping: bool, copies: int, seed: int) -> None:
+    """Each split is made of its own images, so that none reaches another split."""
+    if out.exists() and any(out.iterdir()):
+        raise CapsightError(f"{out} is not empty. Choose another --out.")
+    random = np.random.default_rng(seed)
+    for split, examples in read_examples(data).items():
+        if isinstance(examples.images, list) or {len(names) for names in examples.labels} != {1}:
+            raise CapsightError(f"{data}: give IDX files with one label an image, such as MNIST.")
+        labels = np.array([int(name) for (name,) in examples.labels], np.uint8)
+        first = np.tile(np.arange(len(labels)), copies)
+        if overlapping:
+            second = _partners(labels, first, random)
+            one, two = (
+                _shifted(examples.images[i], OVERLAPPING_MARGIN, random) for i in (first, second)
+            )
+            images = one + np.minimum(two, 255 - one)
+            targets = np.stack([labels[first], labels[second]], axis=1)
+        else:
+            images, targets = (
+                _shifted(examples.images[first], SHIFTED_MARGIN, random),
+                labels[first],
+            )
+        write_idx(out / f"{split}-labels-idx{targets.ndim}-ubyte", targets)
+        write_idx(out / f"{split}-images-idx{images.ndim}-ubyte", images)
+
+
+def _partners(
+    labels: NDArray[np.uint8], first: NDArray[np.int64], random: np.random.Generator
+) -> NDArray[np.int64]:
+    """For each image, a random one of another class."""
+    if len(set(labels)) < 2:
+        raise CapsightError("Overlapping images need two classes in every split.")
+    second = first.copy()
+    while (same := labels[second] == labels[first]).any():
+        second[same] = random.integers(len(labels), size=same.sum())
+    return second
+
+
+def _shifted(
+    images: NDArray[np.uint8], margin: int, random: np.random.Generator
+) -> NDArray[np.uint8]:
+    count, height, width, *channels = images.shape
+    canvases = np.zeros((count, height + margin, width + margin, *channels), np.uint8)
+    corners = random.integers(margin + 1, size=(count, 2))
+    for canvas, image, (top, left) in zip(canvases, images, corners, strict=True):
+        canvas[top : top + height, left : left + width] = image
+    return canvases
+
+
+def table_rows(
+    data: Path, out: Path, epochs: int | None, seed: int | None
+) -> Iterator[tuple[int, bool, float, float]]:
+    """Routing iterations, reconstruction, test error and seconds of training. Rows resume."""
+    for iterations, reconstruction in product((1, 3), (False, True)):
+        folder = out / f"routing-{iterations}{'-reconstruction' * reconstruction}"
+        flags = {"preset": "paper", "routing_iters": iterations, "reconstruction": reconstruction}
+        train_classifier(data, folder, True, flags | {"epochs": epochs, "seed": seed})
+        model = CapsuleModel.load(folder)
+        test = Inputs.read(choose_split(data, None), model.config, None)
+        last_epoch = json.loads((folder / LOG).read_text().splitlines()[-1])
+        yield iterations, reconstruction, Evaluation.of(model, test).error, last_epoch["seconds"]

@@ -1,0 +1,1 @@
+"""Training captioners: a folder a preset, beside what the transformer's presets share."""

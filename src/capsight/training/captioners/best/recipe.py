@@ -1,0 +1,164 @@
+"""How `best` starts and trains, as the captions call for."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from capsight.captioning.loading import load_torch_model
+from capsight.captioning.models.best import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
+from capsight.captioning.models.bridges import GRID, BridgeName
+from capsight.captioning.models.network import Architecture
+from capsight.captioning.models.text import TextModel
+from capsight.captioning.retrieval import PhotoIndex
+from capsight.captioning.search import SearchOptions
+from capsight.captioning.vocabulary import SPECIAL_WORDS, Subwords
+from capsight.datasets import Dataset
+from capsight.datasets.encoded import EncodedSplit
+from capsight.errors import CapsightError
+from capsight.runtime.model_folder import QUICK, ModelFolder
+from capsight.training.captioners import style
+from capsight.training.captioners.best.task import BestTask
+from capsight.training.captioners.warm_start import warm_start
+from capsight.training.task import FineTuning, Indices, Recipe
+from capsight.vision.embeddings import Floats, principal_axes, unit
+from capsight.vision.patches import patch_backbone
+from capsight.vision.quantised import quickest
+from capsight.vision.siglip import SIGLIP
+
+log = logging.getLogger(__name__)
+
+DEFAULT_BRIDGE: BridgeName = "pool"
+WARM = Recipe(epochs=8, learning_rate=1e-3, weight_decay=0.05)
+COLD = Recipe(epochs=12, learning_rate=1.5e-3, weight_decay=0.05)
+SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE = 0.6, 2e-4
+DROPOUT, MOST_PIECES = 0.1, 6000
+FEW_PHOTOS, FEWEST_JUDGED, SAMPLED_PHOTOS = 200, 20, 2000
+MOST_INDEXED = 20_000
+Source = TextModel | BestModel
+
+
+def prepare(
+    dataset: Dataset,
+    backbone_name: str | None,
+    bridge: BridgeName | None,
+    start_from: str | None,
+    self_critical: bool,
+) -> tuple[BestTask, Recipe]:
+    records = dataset.split("train"), dataset.split("val")
+    texts = [caption for record in records[0] for caption in record.captions]
+    built_in, sentences = _source(None), style.are_sentences(texts)
+    english = style.are_made_of(texts, {built_in.vocabulary.plain[t] for t in _familiar(built_in)})
+    source = _source(start_from) if start_from else built_in if english else None
+    name = backbone_name or (source.config.backbone if source else SIGLIP)
+    backbone = patch_backbone(name, GRID)
+    if len(records[0]) < FEW_PHOTOS:
+        log.warning(
+            "With %d training photos, expect the model to repeat their captions and miss other "
+            "subjects, and its scores to be rough. Some hundreds work well.",
+            len(records[0]),
+        )
+    encoder = quickest(backbone, sum(map(len, records)))
+    training, validation = (EncodedSplit.extract(split, encoder) for split in records)
+
+    vocabulary = _vocabulary(texts, source)
+    tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
+    same_backbone = source is not None and source.config.backbone == name
+    # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
+    several = min(np.mean(list(map(len, s.captions))) for s in (training, validation)) > 1.5
+    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
+    config = BestConfig(
+        architecture=_architecture(source, same_backbone, backbone.shape[-1], bridge),
+        backbone=name,
+        preprocessing=backbone.preprocessing,
+        search=SearchOptions(
+            # The reward for consensus favours a full caption, as a length penalty would.
+            beams=8 if by_cider else 3,
+            length_penalty=0 if by_cider else 1,
+            max_length=style.longest(tokens),
+            tidy=english and sentences,
+        ),
+    )
+    network = PhotoNetwork(config.architecture, len(vocabulary))
+    if source:
+        warm_start(network, vocabulary, source.network, source.vocabulary)
+    if not same_backbone:
+        _fit_projection(network, training)
+    elif isinstance(source, TextModel):
+        network.centre.copy_(torch.tensor(source.datastore.projection.photo_mean))
+        network.basis.copy_(torch.tensor(source.datastore.projection.basis))
+
+    index = _photo_index(training, tokens, vocabulary) if by_cider else None
+    model = BestModel(config, network, vocabulary, index)
+    task = BestTask(model, training, tokens, validation, by_cider)
+    return task, _recipe(task, WARM if source else COLD, fine_tuned=by_cider and self_critical)
+
+
+def _source(model: str | None) -> Source:
+    source = load_torch_model(ModelFolder.locate(model or QUICK))
+    if not isinstance(source, TextModel | BestModel):
+        raise CapsightError(f"--start-from {model} has no transformer. Give a best or text model.")
+    return source
+
+
+def _vocabulary(texts: list[str], source: Source | None) -> Subwords:
+    """The captions' own pieces, and the words that the source knows well."""
+    own = Subwords.from_captions(texts, min_count=2, most=MOST_PIECES)
+    if source is None:
+        return own
+    pieces = {*own.words, *(source.vocabulary.words[token] for token in _familiar(source))}
+    return Subwords([*SPECIAL_WORDS, *sorted(pieces - set(SPECIAL_WORDS))])
+
+
+def _familiar(source: Source) -> list[int]:
+    """The tokens that are worth their cost in the output layer."""
+    if isinstance(source, BestModel):
+        return list(range(len(source.vocabulary)))
+    return np.flatnonzero(source.network.hint_of.cpu().numpy() | source.vocabulary.minor).tolist()
+
+
+def _architecture(
+    source: Source | None, same_backbone: bool, backbone_width: int, bridge: BridgeName | None
+) -> PhotoArchitecture:
+    sizes = (source.config.architecture if source else Architecture()).model_dump()
+    sizes |= {"dropout": DROPOUT, "backbone_width": backbone_width}
+    sizes["bridge"] = bridge or sizes.get("bridge", DEFAULT_BRIDGE)
+    if not same_backbone:  # The hinted words are in the source's space.
+        sizes["hinted_words"] = 0
+    return PhotoArchitecture.model_validate(sizes)
+
+
+def _embeddings(training: EncodedSplit, most: int) -> tuple[Indices, Floats]:
+    """The places of up to `most` evenly spread photos, and their embeddings, of length 1."""
+    places = np.arange(0, len(training.records), 1 + len(training.records) // most)
+    parts = np.array_split(places, 1 + len(places) // 64)
+    return places, np.concatenate([unit(training.features[part][:, 0]) for part in parts])
+
+
+def _photo_index(
+    training: EncodedSplit, tokens: list[list[list[int]]], vocabulary: Subwords
+) -> PhotoIndex:
+    places, embeddings = _embeddings(training, MOST_INDEXED)
+    runs, centre = [vocabulary.scored_run(tokens[place]) for place in places], embeddings.mean(0)
+    return PhotoIndex.of(embeddings - centre, runs, centre=centre)
+
+
+def _fit_projection(network: PhotoNetwork, training: EncodedSplit) -> None:
+    """Sets the embeddings' centre and main directions from the photos themselves."""
+    _, embeddings = _embeddings(training, SAMPLED_PHOTOS)
+    network.centre.copy_(torch.tensor(embeddings.mean(0)))
+    network.basis.copy_(torch.tensor(principal_axes(embeddings, network.basis.shape[1])))
+
+
+def _recipe(task: BestTask, base: Recipe, fine_tuned: bool) -> Recipe:
+    if fine_tuned:
+        return replace(
+            base,
+            fine_tuning=FineTuning(SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE, task.sampled_inputs),
+        )
+    # A small data set has few steps an epoch. It needs more epochs to learn a style, and more
+    # patience, or a few noisy steps would end its run.
+    steps = len(task.batches(np.random.default_rng(0)))
+    epochs = max(base.epochs, min(40, 400 // steps))
+    return replace(base, epochs=epochs, patience=max(4, 40 // steps))

@@ -1,0 +1,54 @@
+"""`capsight train`: from a data set and the user's flags to a model folder."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from capsight.captioning.models.bridges import BridgeName
+from capsight.datasets import Request, read_dataset
+from capsight.errors import CapsightError
+from capsight.runtime.devices import start_processes
+from capsight.training.captioners.best import recipe as best
+from capsight.training.captioners.best.task import BestTask
+from capsight.training.captioners.calibration import calibrate
+from capsight.training.captioners.classic import recipe as classic
+from capsight.training.captioners.text import recipe as text
+from capsight.training.loop import train
+from capsight.training.run import Run, Settings
+
+
+class CaptionSettings(Settings):
+    preset: Literal["best", "classic", "text"] = "best"
+    backbone: str | None = None
+    bridge: BridgeName | None = None
+    start_from: str | None = None
+    self_critical: bool = True
+
+
+def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[str, object]) -> None:
+    if flags.get("preset") is None and text.is_plain_text(request):
+        flags = {**flags, "preset": "text"}
+    run = Run(out, resume, CaptionSettings, flags)
+    chosen = run.settings
+    if chosen.preset != "best" and (chosen.bridge or chosen.start_from):
+        raise CapsightError("--bridge and --start-from go with --preset best.")
+    torch.manual_seed(chosen.seed)
+    if chosen.preset == "text":
+        if chosen.backbone:
+            raise CapsightError("Preset text works with SigLIP alone. Leave out --backbone.")
+        train(*text.prepare(request), run)
+        return
+    dataset = read_dataset(request)
+    request.skipped.warn()
+    task: BestTask | classic.ClassicTask
+    if chosen.preset == "classic":
+        task, recipe = classic.prepare(dataset, chosen.backbone)
+    else:
+        task, recipe = best.prepare(
+            dataset, chosen.backbone, chosen.bridge, chosen.start_from, chosen.self_critical
+        )
+    train(task, recipe, run)
+    if start_processes().is_main_process:
+        calibrate(run.model_folder, task.validation)
