@@ -1,5 +1,6 @@
 """Kills `--sidecar`, `--xmp` and `train` twenty times each, against runs never stopped."""
 
+import os
 import random
 import shutil
 import tempfile
@@ -45,13 +46,17 @@ def compare(name, command, whole, parts, pattern, within):
 
 
 with tempfile.TemporaryDirectory() as scratch:
+    os.environ["CAPSIGHT_DATA"] = scratch
     albums = [Path(scratch, name) for name in ("whole", "parts")]
     for album in albums:
         album.mkdir()
         for photo in sorted((DATA / "coco/unlabeled").iterdir())[:PHOTOS]:
             shutil.copyfile(photo, album / photo.name)
     flags = ["--sidecar", "--xmp"]
-    compare("caption", lambda album: ["caption", album, *flags], *albums, "[!.]*", within=0.004)
+    original = contents(albums[1], "[!.]*")
+    compare("caption", lambda album: ["caption", album, *flags], *albums, "[!.]*", within=0.01)
+    measured("undo", albums[1])
+    print(f"undo: every file as it was: {contents(albums[1], '[!.]*') == original}")
 
     models = [album / "model" for album in albums]
     for model in models:

@@ -12,6 +12,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["CAPSIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["CAPSIGHT_DATA"] = str(tmp_path_factory.mktemp("data"))
 
 
 @pytest.fixture(scope="session")

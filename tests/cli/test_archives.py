@@ -1,5 +1,6 @@
 """The built-in captioner on a folder, as the owner of an archive uses it."""
 
+import csv
 import json
 import re
 
@@ -99,6 +100,54 @@ def test_a_second_run_does_only_what_is_lacking(album, tmp_path):
     rows = [json.loads(line) for line in output.read_text().splitlines()]
     assert len(rows) == 4
     assert "lynx" in rows[0]["caption"]
+
+
+def test_the_loop_of_correcting_a_training_set(album, tmp_path):
+    def sidecars():
+        return {file.stem: file.read_text() for file in album.glob("*.txt")}
+
+    (album / "coffee.txt").write_text("ohwx, My tea")
+    (album / "woman.txt").write_text("Mine,\nin two lines")
+    before, table = sidecars(), tmp_path / "r.csv"
+    flags = ["--sidecar", "--keywords", "--trigger", "ohwx", "--output", table]
+    capsight("caption", album, *flags).ok()
+    cat, tea, woman = rows = list(csv.DictReader(table.read_text().splitlines(keepends=True)))
+    keywords = cat["keywords"].replace(";", ",")
+    assert sidecars() == before | {"chelsea": f"ohwx, {cat['caption']}, {keywords}\n"}
+    assert (tea["caption"], tea["confidence"]) == ("My tea", "")
+    assert woman["caption"] == before["woman"]
+
+    cat["caption"], tea["caption"] = "Tom.", "My coffee"
+    with table.open("w") as file:
+        csv.writer(file).writerows([cat, *map(dict.values, rows)])
+    assert not capsight("apply", table, "--sidecar").ok().err
+    fixed = {"chelsea": f"ohwx, Tom., {keywords}\n", "coffee": "ohwx, My coffee\n"}
+    assert sidecars() == before | fixed
+    capsight("undo", album).ok()
+    assert sidecars() == before
+
+
+def test_replacing_old_results_costs_no_persons_sidecar(album, tmp_path):
+    (album / "coffee.txt").write_text("Mine")
+    (table := tmp_path / "r.csv").write_text("other,columns\n")
+    command = ["caption", album / "coffee.jpg", "--sidecar", "--output", table]
+    (refusal := capsight(*command)).refused("another name")
+    assert "--overwrite" not in refusal.err
+    capsight(*command, "--overwrite").ok()
+    assert "Mine" in table.read_text()
+    assert (album / "coffee.txt").read_text() == "Mine"
+
+
+def test_rows_show_the_xmp_that_stays_and_survive_a_failed_write(album, tmp_path):
+    (fixes := tmp_path / "fixes.csv").write_text("path,caption\nalbum/chelsea.jpg,Tom.")
+    capsight("apply", fixes, "--xmp").ok()
+    (album / "coffee.jpg").chmod(0o444)
+    flags = ["--xmp", "--exclude", "woman.*", "--output", output := tmp_path / "r.jsonl"]
+    assert capsight("caption", album, *flags).status == 1
+    cat, coffee = map(json.loads, output.read_text().splitlines())
+    assert (cat["caption"], cat["confidence"]) == ("Tom.", None)
+    assert "coffee" in coffee["caption"]
+    assert "read-only" in coffee["error"]
 
 
 def test_shards_of_standard_input_join_to_the_whole(album):

@@ -3,6 +3,7 @@
 import logging
 from pathlib import Path
 
+from capsight.archive.words import Words
 from capsight.errors import CapsightError
 from capsight.io.discovery import is_photo_name
 from capsight.io.rows import unguarded
@@ -11,12 +12,12 @@ from capsight.io.tables import read_table
 log = logging.getLogger(__name__)
 
 
-def read_corrections(file: Path) -> dict[Path, tuple[str, list[str]]]:
+def read_corrections(file: Path) -> dict[Path, Words]:
     """Each photo's caption and keywords. Rows that are still marked `review` are held back."""
     table = read_table(file, {"path", "caption"})
     if not table or not {"path", "caption"} <= set(table.columns):
         raise CapsightError(f"{file} needs the columns path and caption, as `caption` writes them.")
-    found: dict[Path, tuple[str, list[str]]] = {}
+    found: dict[Path, Words] = {}
     held = 0
     for row in table.rows:
         name, caption = (unguarded(str(row.get(key) or "")) for key in ("path", "caption"))
@@ -29,13 +30,17 @@ def read_corrections(file: Path) -> dict[Path, tuple[str, list[str]]]:
         if not is_photo_name(photo.name):
             log.warning("%s: %s has no photo's extension; skipped", file, name)
             continue
-        words = row.get("keywords") or []
-        words = unguarded(words).split(";") if isinstance(words, str) else words
-        if found.get(photo, (caption,))[0] != caption:
+        if photo in found and found[photo].caption != caption:
             raise CapsightError(f"{file} has two different captions for {name}. Keep one.")
-        found[photo] = caption, [text for word in words if (text := str(word).strip())]
+        has_keywords = "keywords" in table.columns
+        found[photo] = Words(caption, _keywords(row.get("keywords")) if has_keywords else None)
     if held:
         log.warning(
             "Held back %d rows that are marked `review`. Clear the mark to write them.", held
         )
     return found
+
+
+def _keywords(cell: object) -> tuple[str, ...]:
+    words = cell if isinstance(cell, list) else unguarded(str(cell or "")).split(";")
+    return tuple(text for word in words if (text := str(word).strip()))

@@ -1,19 +1,19 @@
-"""Where a caption is written: a text file beside its photo, or XMP."""
+"""Writes each caption wherever it is wanted: to a text file beside its photo, or as XMP."""
 
 import logging
-import stat
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
-from capsight.archive.xmp import Metadata, exiv2
+from capsight.archive.changes import Change
+from capsight.archive.record import Record
+from capsight.archive.words import Words
 from capsight.errors import CapsightError
-from capsight.io.atomic import write_atomically
-from capsight.io.discovery import is_photo_name
-from capsight.io.text import read_text
 
 log = logging.getLogger(__name__)
+
+MOST_REPEATS = 10  # Of one remark. The rest are counted.
 
 
 class Destination(Protocol):
@@ -21,95 +21,28 @@ class Destination(Protocol):
         """Photos for which this is the same share one caption."""
 
     def wants(self, photo: Path) -> bool:
-        """False if a caption is there, and stays."""
+        """False if no caption could change anything."""
 
-    def content(
-        self, photo: Path, caption: str, keywords: Sequence[str]
-    ) -> tuple[Path, bytes] | None:
-        """The file to write and its new content, or None if nothing would change."""
+    def kept(self, photo: Path) -> Words | None:
+        """The caption that is there, if it stays."""
 
-
-@dataclass(frozen=True)
-class TextSidecar:
-    extension: str = ".txt"
-    existing: Literal["keep", "overwrite", "append", "prepend"] = "keep"
-    trigger: str = ""
-
-    def __post_init__(self) -> None:
-        name = self.file_of(Path("photo.jpg")).name if "/" not in self.extension else ""
-        if not name or name.lower().endswith((".", ".xmp")) or is_photo_name(name):
-            raise CapsightError(
-                f"{self.extension!r} is no extension for a text file. Try .caption."
-            )
-
-    def file_of(self, photo: Path) -> Path:
-        return photo.with_name(f"{photo.stem}.{self.extension.removeprefix('.')}")
-
-    def wants(self, photo: Path) -> bool:
-        file = self.file_of(photo)
-        return self.existing != "keep" or not file.exists() or not file.stat().st_size
-
-    def content(
-        self, photo: Path, caption: str, keywords: Sequence[str]
-    ) -> tuple[Path, bytes] | None:
-        file, lead = self.file_of(photo), f"{self.trigger}, " if self.trigger else ""
-        joins = self.existing in ("append", "prepend") and file.exists()
-        old = read_text(file).strip().removeprefix(lead) if joins else ""
-        if caption in old:  # A run that is repeated adds nothing twice.
-            return None
-        parts = [caption, old] if self.existing == "prepend" else [old, caption]
-        return file, f"{lead}{' '.join(filter(None, parts))}\n".encode()
-
-
-@dataclass(frozen=True)
-class Xmp:
-    # With a naming habit the photo is left alone. digiKam has photo.jpg.xmp, Lightroom photo.xmp.
-    sidecars: Literal["digikam", "lightroom"] | None = None
-    replace: bool = False
-    corrected: bool = False  # The captions come from a person.
-    adds_keywords: bool = False
-
-    def __post_init__(self) -> None:
-        exiv2()  # A missing extra is reported before any slow work.
-
-    def file_of(self, photo: Path) -> Path:
-        return photo.with_suffix(".xmp") if self.sidecars == "lightroom" else photo
-
-    def wants(self, photo: Path) -> bool:
-        metadata = self._open(photo)
-        lacks_keywords = self.adds_keywords and not metadata.keywords()
-        return lacks_keywords or bool(metadata.fields_to_write(self.replace, self.corrected))
-
-    def content(
-        self, photo: Path, caption: str, keywords: Sequence[str]
-    ) -> tuple[Path, bytes] | None:
-        metadata = self._open(photo)
-        fields = metadata.fields_to_write(self.replace, self.corrected)
-        return metadata.file, metadata.updated(caption, keywords, fields, self.corrected)
-
-    def _open(self, photo: Path) -> Metadata:
-        digikam, lightroom = photo.with_name(f"{photo.name}.xmp"), photo.with_suffix(".xmp")
-        # A photo that cannot take XMP gets its sidecar in the habit that it already has.
-        follows = self.sidecars is None and lightroom.exists() and not digikam.exists()
-        sidecar = lightroom if self.sidecars == "lightroom" or follows else digikam
-        return Metadata.open(photo, sidecar, embed=self.sidecars is None)
+    def changes(self, photo: Path, words: Words) -> list[Change]:
+        """Empty if the files hold these words already."""
 
 
 class Destinations:
-    """Writes each caption wherever it is wanted, and counts what was kept."""
-
     def __init__(
-        self, destinations: Sequence[Destination], photos: Sequence[Path], dry_run: bool
+        self, destinations: Sequence[Destination], photos: Sequence[Path], record: Record
     ) -> None:
-        self._destinations, self._dry_run = destinations, dry_run
-        self._displaced: set[tuple[Destination, Path]] = set()
-        self.kept: list[Path] = []
-        for destination in destinations:
+        self._destinations, self._record = destinations, record
+        self._displaced: set[tuple[int, Path]] = set()
+        self._remarks: Counter[str] = Counter()
+        for index, destination in enumerate(destinations):
             owners: dict[Path, Path] = {}
             for photo in filter(lambda path: path.name, photos):
                 file = destination.file_of(photo.absolute())
                 if (owner := owners.setdefault(file, photo)).absolute() != photo.absolute():
-                    self._displaced.add((destination, photo))
+                    self._displaced.add((index, photo))
                     log.warning(
                         "%s and %s share %s, which is for the first", owner, photo, file.name
                     )
@@ -119,40 +52,45 @@ class Destinations:
 
     def any_wants(self, photo: Path) -> bool:
         try:
-            wanted = bool(self._wanting(photo))
+            return any(destination.wants(photo) for destination in self._of(photo))
         except (CapsightError, OSError):
             return True  # It is tried, and then reported with its cause.
-        self.kept += [] if wanted or not self else [photo]
-        return wanted
 
-    def write(self, photo: Path, caption: str, keywords: Sequence[str]) -> str | None:
-        """Returns the cause if it fails."""
-        try:
-            for destination in self._wanting(photo):
-                if change := destination.content(photo, caption, keywords):
-                    self._replace(*change)
-        except OSError as error:
-            return f"{error.filename}: {error.strerror}"
-        except CapsightError as error:
-            return str(error)
-        return None
+    def write(self, photo: Path, words: Words | None) -> Words | None:
+        """Writes the words, if there are any. Returns a caption that was kept in their place.
+
+        Raises CapsightError if a destination failed, once the others are written.
+        """
+        kept, failure = None, None
+        with self._record.lock:
+            for destination in self._of(photo):
+                try:
+                    kept = kept or destination.kept(photo)
+                    for change in destination.changes(photo, words) if words else ():
+                        self._record.write(change, photo)
+                        self._announce(change)
+                except OSError as error:
+                    failure = CapsightError(f"{error.filename or photo}: {error.strerror}")
+                except CapsightError as error:
+                    failure = error
+        if failure:
+            raise failure
+        return kept
 
     def report(self) -> None:
-        if self.kept:
-            log.warning(
-                "Kept the existing captions of %d photos, such as %s", len(self.kept), self.kept[0]
-            )
+        for remark, count in self._remarks.items():
+            if count > MOST_REPEATS:
+                log.warning("%d more files: %s", count - MOST_REPEATS, remark)
 
-    def _wanting(self, photo: Path) -> list[Destination]:
-        photo.stat()  # A photo that is gone gets no sidecar.
-        return [
-            d for d in self._destinations if (d, photo) not in self._displaced and d.wants(photo)
-        ]
+    def _of(self, photo: Path) -> list[Destination]:
+        if self and not photo.is_file():  # A photo that is gone gets no sidecar.
+            raise CapsightError(f"{photo}: no such file")
+        return [d for i, d in enumerate(self._destinations) if (i, photo) not in self._displaced]
 
-    def _replace(self, file: Path, content: bytes) -> None:
-        if file.exists() and not file.stat().st_mode & stat.S_IWUSR:
-            raise CapsightError(f"{file} is read-only, so it was left alone")
-        if self._dry_run:
-            log.info("Would write %s", file)
-        else:
-            write_atomically(file, content)
+    def _announce(self, change: Change) -> None:
+        if self._record.dry_run:
+            log.info("Would write %s", change.file)
+        if change.remark:
+            self._remarks[change.remark] += 1
+            if self._remarks[change.remark] <= MOST_REPEATS:
+                log.warning("%s: %s", change.file, change.remark)

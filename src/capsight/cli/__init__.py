@@ -21,6 +21,7 @@ from capsight.cli import (
     score,
     serve,
     train,
+    undo,
 )
 from capsight.errors import CapsightError
 
@@ -31,6 +32,7 @@ app = typer.Typer(
 )
 app.command()(caption.caption)
 app.command()(apply.apply)
+app.command()(undo.undo)
 app.command()(data.data)
 app.command()(label.label)
 app.command()(train.train)

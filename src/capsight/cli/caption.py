@@ -1,15 +1,22 @@
-from collections.abc import Iterator
+import logging
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
-from capsight.archive.destinations import Destinations, Xmp
+from capsight.archive.destinations import Destination, Destinations
+from capsight.archive.record import no_record, open_record
+from capsight.archive.text_sidecars import TextSidecar
+from capsight.archive.words import Replacing, Words
+from capsight.archive.xmp.destination import Xmp
 from capsight.cli import options, writing
 from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
+from capsight.errors import CapsightError
 from capsight.io.output import Output
 from capsight.io.rows import Format, Row, RowFormat
 from capsight.io.text import read_list
+
+log = logging.getLogger(__name__)
 
 
 def caption(
@@ -20,6 +27,7 @@ def caption(
     overwrite: options.Overwrite = False,
     speed: options.Speed = "normal",
     shard: options.Shard = None,
+    exclude: options.Exclude = None,
     min_confidence: Annotated[
         float | None, Option(min=0, max=1, help="Below this, mark `review` and write to no photo.")
     ] = None,
@@ -37,6 +45,7 @@ def caption(
     trigger: writing.Trigger = None,
     xmp: writing.Embed = False,
     xmp_sidecar: writing.XmpSidecar = None,
+    keep_time: writing.KeepTime = False,
     dry_run: writing.DryRun = False,
 ) -> None:
     """Describe photos."""
@@ -44,36 +53,62 @@ def caption(
     keywords = keywords or bool(words)
     wanted = {"alternatives": count > 1, "keywords": keywords, "review": min_confidence is not None}
     columns = ["path", "caption", "confidence", *filter(wanted.get, wanted), "error"]
-    rows_out = Output(
-        None if dry_run else output, RowFormat(format_for(form, output), columns), overwrite
-    )
-    chosen = writing.text_sidecar(sidecar, extension, trigger, overwrite, append, prepend)
-    chosen += [Xmp(xmp_sidecar, overwrite, adds_keywords=keywords)] if xmp or xmp_sidecar else []
-    photos = in_shard(photos_of(paths), shard)
-    destinations = Destinations(chosen, photos, dry_run)
-    needs_rows = bool(output or not destinations)
-    photos = [
-        p for p in photos if destinations.any_wants(p) or (needs_rows and not rows_out.has(p))
-    ]
-    destinations.report()
+    writes = bool(sidecar or xmp or xmp_sidecar)
+    row_format = RowFormat(format_for(form, output), columns)
+    rows_out = Output(None if dry_run else output, row_format, overwrite, not writes)
+    existing = writing.existing_sidecars(sidecar, extension, trigger, overwrite, append, prepend)
+    if overwrite and output and output.is_file():
+        existing = "keep"  # The flag may be meant for the results alone, so a person's text stays.
+    replacing = Replacing.MODELS if overwrite else Replacing.NOTHING
+    photos = in_shard(photos_of(paths, exclude), shard)
 
-    from capsight.captioning.loading import load_pipeline
-    from capsight.captioning.pipeline import CaptionOptions
+    with open_record(dry_run) if writes else no_record() as record:
+        chosen: list[Destination] = []
+        if sidecar:
+            text = TextSidecar(
+                record, extension or ".txt", existing, replacing, trigger or "", output, keep_time
+            )
+            chosen.append(text)
+        if xmp or xmp_sidecar:
+            chosen.append(Xmp(xmp_sidecar, replacing, keywords, keep_time))
+        destinations = Destinations(chosen, photos, record)
+        photos = _lacking(photos, destinations, rows_out if output or not writes else None)
 
-    asked = CaptionOptions(count, max_words, prefix, words or keywords, beams, length_penalty)
-    results = load_pipeline(model, speed).run(photos, asked)
+        from capsight.captioning.loading import load_pipeline
+        from capsight.captioning.pipeline import CaptionOptions
 
-    def rows() -> Iterator[Row]:
-        for row in map(as_row, results):
-            if "error" in row:
-                yield row
-            elif row["confidence"] < (min_confidence or 0):
-                yield row | {"review": True}
-            elif error := destinations.write(
-                Path(row["path"]), row["caption"], row.get("keywords", [])
-            ):
-                yield {"path": row["path"], "error": error}
-            else:
-                yield row
+        asked = CaptionOptions(count, max_words, prefix, words or keywords, beams, length_penalty)
+        results = map(as_row, load_pipeline(model, speed).run(photos, asked))
+        try:
+            rows = (_written(row, destinations, min_confidence or 0) for row in results)
+            print_rows(rows, len(photos), rows_out)
+        finally:
+            destinations.report()
 
-    print_rows(rows(), len(photos), rows_out)
+
+def _lacking(photos: list[Path], destinations: Destinations, rows: Output | None) -> list[Path]:
+    """The photos that a destination wants, or that have no row yet."""
+    kept = [photo for photo in photos if not destinations.any_wants(photo)]
+    if kept and destinations:
+        log.warning("Kept the existing captions of %d photos, such as %s", len(kept), kept[0])
+    done = {photo for photo in kept if rows is None or rows.has(photo)}
+    return [photo for photo in photos if photo not in done]
+
+
+def _written(row: Row, destinations: Destinations, min_confidence: float) -> Row:
+    """Writes the row's caption. Returns the row with the caption that the photo then has."""
+    if "error" in row:
+        return row
+    is_doubtful = row["confidence"] < min_confidence
+    photo, keywords = Path(row["path"]), tuple(row["keywords"]) if "keywords" in row else None
+    try:
+        kept = destinations.write(photo, None if is_doubtful else Words(row["caption"], keywords))
+    except CapsightError as error:
+        return {**row, "error": str(error)}
+    if not kept:
+        return {**row, "review": True} if is_doubtful else row
+    if kept.caption != row["caption"]:  # The confidence is that of another sentence.
+        row = {**row, "caption": kept.caption, "confidence": None}
+    if keywords is not None and kept.keywords is not None:
+        row = {**row, "keywords": list(kept.keywords)}
+    return row

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from capsight.archive.destinations import Destination, TextSidecar
+from capsight.archive.text_sidecars import Existing
 from capsight.errors import CapsightError
 
 PANEL = "Writing to the photos"
@@ -25,23 +25,20 @@ XmpSidecar = Annotated[
     _flag("--xmp-sidecar", "Leave the photo alone; write photo.jpg.xmp or photo.xmp."),
 ]
 DryRun = Annotated[bool, _flag("--dry-run", "Say what would be written, and write nothing.")]
+KeepTime = Annotated[bool, _flag("--keep-time", "Keep every file's modification time.")]
 
 
-def text_sidecar(
+def existing_sidecars(
     sidecar: bool,
     extension: str | None,
     trigger: str | None,
     overwrite: bool,
     append: bool,
     prepend: bool,
-) -> list[Destination]:
+) -> Existing:
+    """What becomes of a text sidecar that exists. Flags that do not go together are refused."""
     if overwrite + append + prepend > 1:
         raise CapsightError("Choose one of --overwrite, --append and --prepend.")
-    if not sidecar:
-        if extension or trigger or append or prepend:
-            raise CapsightError("--extension, --trigger, --append and --prepend go with --sidecar.")
-        return []
-    existing: Literal["keep", "overwrite", "append", "prepend"] = (
-        "overwrite" if overwrite else "append" if append else "prepend" if prepend else "keep"
-    )
-    return [TextSidecar(extension or ".txt", existing, trigger or "")]
+    if not sidecar and (extension or trigger or append or prepend):
+        raise CapsightError("--extension, --trigger, --append and --prepend go with --sidecar.")
+    return "overwrite" if overwrite else "append" if append else "prepend" if prepend else "keep"

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,8 +13,13 @@ DRAFT_PATTERN = ".capsight-*.tmp"
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which takes the place of `path` if the block ends well."""
+def replacing(
+    path: Path, mtime_ns: int | None = None, confirm: Callable[[], None] | None = None
+) -> Iterator[Path]:
+    """Yields a draft to write, which takes the place of `path` if the block ends well.
+
+    `confirm` runs at the last moment before that, and may raise to prevent it.
+    """
     target = path.resolve()  # Write through a link, not over it.
     draft = target.with_name(DRAFT_PATTERN.replace("*", secrets.token_hex(8)))
     try:
@@ -24,6 +29,10 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(file.fileno())
         if target.exists():
             _inherit(target, draft)
+        if mtime_ns is not None:
+            os.utime(draft, ns=(draft.stat().st_atime_ns, mtime_ns))
+        if confirm:
+            confirm()
         draft.replace(target)
     except OSError as error:
         raise CapsightError(f"{path}: cannot be written: {error.strerror or error}") from error

@@ -12,9 +12,11 @@ from capsight.io.rows import Format, Row, RowFormat
 
 
 class Output:
-    def __init__(self, file: Path | None, rows: RowFormat, overwrite: bool) -> None:
+    def __init__(
+        self, file: Path | None, rows: RowFormat, overwrite: bool, advise_overwrite: bool = True
+    ) -> None:
         """Reads what the file already has, and writes nothing yet."""
-        self.file, self._rows = file, rows
+        self.file, self._rows, self._advise_overwrite = file, rows, advise_overwrite
         self._lines: list[str] = []
         self._done: set[str] = set()
         if not file or overwrite or not file.is_file() or not file.stat().st_size:
@@ -76,9 +78,10 @@ class Output:
             raise CapsightError(message) from error
 
     def _foreign(self, reason: str) -> CapsightError:
+        replace = " --overwrite replaces it." if self._advise_overwrite else ""
         return CapsightError(
             f"{self.file} exists, and is not this command's {self._rows.form} output: {reason}. "
-            "Use the same flags to go on with it, another name, or --overwrite."
+            f"Use the same flags to go on with it, or another name.{replace}"
         )
 
 

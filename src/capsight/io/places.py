@@ -3,9 +3,14 @@
 import os
 from pathlib import Path
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 
 
 def cache_folder() -> Path:
     """Everything in it can be made again, so deleting it is safe."""
     return Path(os.environ.get("CAPSIGHT_CACHE") or user_cache_path("capsight"))
+
+
+def data_folder() -> Path:
+    """What cannot be made again, such as the record for `undo`."""
+    return Path(os.environ.get("CAPSIGHT_DATA") or user_data_path("capsight"))

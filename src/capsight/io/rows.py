@@ -48,7 +48,8 @@ class RowFormat:
         if self.form is Format.text:
             fields = [_one_line(row["path"]), _joined(row[self.columns[1]])]
             fields += [*row.get("alternatives", []), _joined(row.get("keywords", ""))]
-            return "\t".join([*filter(None, fields), *["review"] * ("review" in row)]) + "\n"
+            fields = [re.sub(r"[\t\r\n]+", " ", field) for field in fields if field]
+            return "\t".join([*fields, *["review"] * ("review" in row)]) + "\n"
         result = {"image_id": _image_id(row["path"]), "file_name": row["path"]}
         result |= {key: value for key, value in row.items() if key not in ("path", "confidence")}
         return f"{' ' if first else ','} {json_line(result)}\n"

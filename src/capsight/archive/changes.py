@@ -1,0 +1,67 @@
+"""A change to any file, and how it reaches the disk."""
+
+import hashlib
+import stat
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from capsight.archive.splices import Splice, spliced
+from capsight.errors import CapsightError
+from capsight.io.atomic import replacing
+
+
+@dataclass(frozen=True)
+class Change:
+    file: Path
+    old: bytes | None  # As it was read; None if there was no file.
+    splices: Sequence[Splice]
+    note: Mapping[str, Any] = field(default_factory=dict)  # JSON, for its writer to read back.
+    keep_time: bool = False
+    remark: str = ""  # For the user, once it is written.
+
+    @cached_property
+    def new(self) -> bytes:
+        return spliced(self.old or b"", self.splices)
+
+
+def whole(old: bytes | None, new: bytes) -> list[Splice]:
+    return [Splice(0, len(old or b""), new)]
+
+
+def read_if_there(file: Path) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return None
+
+
+def digest(content: bytes | None) -> bytes | None:
+    return None if content is None else hashlib.blake2b(content, digest_size=16).digest()
+
+
+def refuse_read_only(file: Path) -> None:
+    if file.exists() and not file.stat().st_mode & stat.S_IWUSR:
+        raise CapsightError(f"{file} is read-only, so it was left alone")
+
+
+def replace_unchanged(
+    file: Path,
+    old: bytes | None,
+    new: bytes,
+    mtime_ns: int | None = None,
+    first: Callable[[], None] = lambda: None,
+) -> None:
+    """Replaces the file if it still holds `old`. `first` runs once the draft is on the disk."""
+
+    def confirm() -> None:
+        first()
+        if read_if_there(file) != old:
+            raise CapsightError(
+                f"{file} was changed by another program just now, so it was left alone"
+            )
+
+    with replacing(file, mtime_ns, confirm) as draft:
+        draft.write_bytes(new)

@@ -1,0 +1,65 @@
+"""Reads the metadata of any photo, and replaces the XMP packet alone in JPEG, PNG and WebP."""
+
+import mmap
+from pathlib import Path
+from typing import Protocol
+
+from capsight.archive.formats import jpeg, png, scanning, tiff, webp
+from capsight.archive.formats.blocks import NO_CONTAINER, Blocks, Content, Unsupported
+from capsight.archive.splices import Splice, spliced
+
+
+class Container(Protocol):
+    def matches(self, content: Content) -> bool: ...
+
+    def blocks(self, content: Content) -> Blocks: ...
+
+    def splices(self, content: bytes, packet: bytes) -> list[Splice]:
+        """Put the packet in, and mend the sizes and offsets that it changes."""
+
+    def outside_xmp(self, content: bytes) -> list[object]:
+        """All that a change of the packet must leave equal."""
+
+
+_CONTAINERS: tuple[Container, ...] = (jpeg, png, webp)
+_SIGNATURE_BYTES = 12
+
+
+def container_of(content: Content) -> Container | None:
+    """None for a format in which the packet cannot be replaced alone."""
+    return next((container for container in _CONTAINERS if container.matches(content)), None)
+
+
+def blocks_of(content: Content) -> Blocks:
+    if container := container_of(content):
+        return container.blocks(content)
+    return tiff.blocks(content) if tiff.matches(content) else scanning.blocks(content)
+
+
+def read_blocks(photo: Path) -> Blocks:
+    """The image data stays on the disk."""
+    if not photo.stat().st_size:
+        return Blocks()
+    with photo.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return blocks_of(content)
+
+
+def read_if_embedding(photo: Path) -> bytes | None:
+    """The whole file, if its format can take XMP."""
+    with photo.open("rb", buffering=0) as file:
+        if not container_of(file.read(_SIGNATURE_BYTES)):
+            return None
+        file.seek(0)
+        return file.read()
+
+
+def embed(content: bytes, packet: bytes) -> list[Splice]:
+    """The splices that put the packet in, once their result has been read back and compared."""
+    if not (container := container_of(content)):
+        raise Unsupported(NO_CONTAINER)
+    splices = container.splices(content, packet)
+    new = spliced(content, splices)
+    is_same = container.outside_xmp(new) == container.outside_xmp(content)
+    if not is_same or container.blocks(new).xmp != [packet]:
+        raise Unsupported("it would not have stayed the same outside its XMP")
+    return splices

@@ -1,0 +1,146 @@
+"""JPEG: XMP is an APP1 segment. Other images and videos may follow the end marker."""
+
+import re
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import takewhile
+from typing import NamedTuple
+
+from capsight.archive.formats import tiff
+from capsight.archive.formats.blocks import SEVERAL_PACKETS, SIGNED, Blocks, Content, Unsupported
+from capsight.archive.formats.trailers import is_pinned
+from capsight.archive.splices import Splice
+
+APP0, APP1, APP2, APP11, APP13, SOS, EOI = 0xE0, 0xE1, 0xE2, 0xEB, 0xED, 0xDA, 0xD9
+XMP = APP1, b"http://ns.adobe.com/xap/1.0/\0"
+EXTENDED_XMP = APP1, b"http://ns.adobe.com/xmp/extension/\0"
+EXIF, MPF, PHOTOSHOP = (APP1, b"Exif\0"), (APP2, b"MPF\0"), (APP13, b"Photoshop 3.0\0")
+JUMBF = APP11, b"JP"  # The boxes that hold a C2PA manifest.
+MOST_PACKET_BYTES = 65502
+_MP_ENTRIES, _MP_ENTRY_SIZE = 0xB002, 16
+# Passes over fill bytes, and in a scan over stuffed bytes and restart markers, as decoders do.
+_MARKER = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+
+
+class Segment(NamedTuple):
+    marker: int
+    start: int
+    end: int
+    data: bytes
+
+    def holds(self, kind: tuple[int, bytes]) -> bool:
+        return self.marker == kind[0] and self.data.startswith(kind[1])
+
+
+class Image(NamedTuple):
+    """An entry of the Multi-Picture Format's index, such as a gain map or a preview."""
+
+    field: int  # Where its size and its offset are stored.
+    layout: struct.Struct
+    size: int
+    offset: int  # From `base`; 0 for the main image.
+    base: int
+
+
+def matches(content: Content) -> bool:
+    return content[:3] == b"\xff\xd8\xff"
+
+
+def blocks(content: Content) -> Blocks:
+    header = list(takewhile(lambda segment: segment.marker != SOS, _segments(content)))
+
+    def payloads(kind: tuple[int, bytes]) -> list[bytes]:
+        return [segment.data[len(kind[1]) :] for segment in header if segment.holds(kind)]
+
+    extensions = defaultdict(list)
+    for part in sorted(payloads(EXTENDED_XMP)):  # A digest, the whole size, and the part's offset.
+        extensions[part[:32]].append(part[40:])
+    return Blocks(
+        xmp=payloads(XMP),
+        extended_xmp=[b"".join(parts) for parts in extensions.values()],
+        exif=[tiff.values(payload[1:]) for payload in payloads(EXIF)],
+        iptc=[b"".join(payloads(PHOTOSHOP))],
+    )
+
+
+def splices(content: bytes, packet: bytes) -> list[Splice]:
+    segments = list(_segments(content))
+    if not any(segment.marker == SOS for segment in segments):
+        raise Unsupported("its JPEG segments lead to no image")
+    if any(segment.holds(JUMBF) and b"c2pa" in segment.data for segment in segments):
+        raise Unsupported(SIGNED)
+    if len(packet) > MOST_PACKET_BYTES:
+        raise Unsupported("its XMP would outgrow a JPEG segment")
+    start, end = _place(segments)
+    data = XMP[1] + packet
+    found = [Splice(start, end, struct.pack(">BBH", 0xFF, APP1, len(data) + 2) + data)]
+    if not (growth := found[0].growth):
+        return found
+    exif = {s.start + 10: s.data[6:] for s in segments if s.holds(EXIF)}
+    if segments[-1].marker == EOI and is_pinned(content, segments[-1].end, exif):
+        raise Unsupported("its maker's data points at bytes that would move")
+    for image in _images(segments):
+        size, offset = image.size, image.offset
+        if offset and image.base < start:
+            offset += growth
+        if size and not image.offset:
+            size += growth
+        if not (0 <= size < 2**32 and 0 <= offset < 2**32):
+            raise Unsupported("its index of further images is damaged")
+        found.append(Splice(image.field, image.field + 8, image.layout.pack(size, offset)))
+    return found
+
+
+def outside_xmp(content: bytes) -> list[object]:
+    """The bytes around the packet, with MPF's sizes and offsets taken from the file's end."""
+    segments, rest = list(_segments(content)), bytearray(content)
+    targets: list[object] = []
+    for image in _images(segments):
+        rest[image.field : image.field + 8] = bytes(8)
+        if image.offset:
+            targets.append((len(content) - image.base - image.offset, image.size))
+        else:
+            targets.append(image.size and len(content) - image.size)
+    for segment in reversed(segments):
+        if segment.holds(XMP):
+            del rest[segment.start : segment.end]
+    return [rest, *targets]
+
+
+def _segments(content: Content) -> Iterator[Segment]:
+    """Up to the main image's end marker, or to where the file is cut off."""
+    position = 2
+    while match := _MARKER.search(content, position):
+        marker, start = match[0][1], match.start()
+        size = 0 if marker == EOI else int.from_bytes(content[start + 2 : start + 4])
+        position = start + 2 + size
+        yield Segment(marker, start, position, content[start + 4 : position])
+        if marker == EOI:
+            return
+
+
+def _place(segments: list[Segment]) -> tuple[int, int]:
+    """The packet's own place, or else one after JFIF and EXIF, which readers expect first."""
+    packets = [segment for segment in segments if segment.holds(XMP)]
+    first_scan = next(segment for segment in segments if segment.marker == SOS)
+    if len(packets) > 1 or any(packet.start > first_scan.start for packet in packets):
+        raise Unsupported(SEVERAL_PACKETS)
+    if packets:
+        return packets[0].start, packets[0].end
+    position = next(
+        s.start for s in segments if s.marker not in (APP0, APP1) or s.holds(EXTENDED_XMP)
+    )
+    return position, position
+
+
+def _images(segments: list[Segment]) -> Iterator[Image]:
+    for segment in filter(lambda segment: segment.holds(MPF), segments):
+        index, base = segment.data[len(MPF[1]) :], segment.start + 4 + len(MPF[1])
+        entries = tiff.places(index).get(_MP_ENTRIES, slice(0, 0))
+        if entries.stop > len(index) or (entries.stop - entries.start) % _MP_ENTRY_SIZE:
+            raise Unsupported("its index of further images is damaged")
+        layout = struct.Struct("<II" if tiff.byte_order(index) == "little" else ">II")
+        for field in range(entries.start + 4, entries.stop, _MP_ENTRY_SIZE):
+            size, offset = layout.unpack_from(index, field)
+            yield Image(base + field, layout, size, offset, base)

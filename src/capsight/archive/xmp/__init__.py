@@ -1,0 +1,1 @@
+"""Captions and keywords in XMP, inside a photo or beside it."""

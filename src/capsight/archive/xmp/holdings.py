@@ -1,0 +1,109 @@
+"""What a photo and its sidecars already hold, and which of it a person wrote.
+
+Capsight notes its own words in a namespace of its own. All others but filler are a person's.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from PIL.ExifTags import Base
+
+from capsight.archive.formats import iptc
+from capsight.archive.formats.blocks import Blocks, Unsupported
+from capsight.archive.xmp.filler import is_filler
+from capsight.archive.xmp.packet import Packet, storable
+from capsight.archive.xmp.properties import DEFAULT_LANGUAGE, Item, Property
+
+MOST_ALT_TEXT = 250
+_DATE = re.compile(r"[12]\d{3}[:-](?!00)\d\d")  # A camera with no clock writes zeros or blanks.
+_WORDS = re.compile(rb":(description|ImageDescription|AltText|\w*[sS]ubject|TagsList)")
+
+
+class Holdings:
+    def __init__(self, blocks: Blocks, sidecars: dict[Path, Packet]) -> None:
+        """Raises Unsupported if there are words that cannot be read, since ours could hide them."""
+        self.sidecars = sidecars
+        self._packets = [*sidecars.values(), *_readable([*blocks.xmp, *blocks.extended_xmp])]
+        self.captions = self.texts(Property.OUR_CAPTIONS)
+        self._ours = {*self.captions, *map(as_alt_text, self.captions)}
+
+        def exif(tag: int) -> list[bytes]:
+            return [tags[tag].partition(b"\0")[0] for tags in blocks.exif if tag in tags]
+
+        def iim(dataset: int) -> list[bytes]:
+            return [value for block in blocks.iptc for value in iptc.values(block, dataset)]
+
+        descriptions = [*exif(Base.ImageDescription), *iim(iptc.CAPTION), *blocks.descriptions]
+        self._older_descriptions = _decoded(descriptions)
+        # Editors copy the description into EXIF and IPTC, where it stays ours.
+        self.copied = [text for text in self._older_descriptions if text in self.captions]
+        self.older_keywords = _decoded(iim(iptc.KEYWORDS))
+        self.has_exif_description = any(exif(Base.ImageDescription))
+        camera = _decoded([*exif(Base.Make), *exif(Base.Model)])
+        self._camera_names = {*camera, " ".join(camera)}
+        dates = [*_decoded(exif(Base.DateTimeOriginal)), *self.texts(Property.CAPTURE_DATE)]
+        self.has_capture_date = any(map(_DATE.match, dates))
+
+    def items(self, wanted: Property) -> list[Item]:
+        """As a gallery sees it: from the first packet that has it, and sidecars come first."""
+        return next((packet[wanted] for packet in self._packets if packet.texts(wanted)), [])
+
+    def texts(self, wanted: Property) -> list[str]:
+        """From every packet."""
+        return list(dict.fromkeys(text for p in self._packets for text in p.texts(wanted)))
+
+    def is_ours(self, item: Item) -> bool:
+        return item.text.strip() in self._ours
+
+    def is_a_persons(self, item: Item) -> bool:
+        return not self.is_ours(item) and not is_filler(item.text, self._camera_names)
+
+    def persons_text(self, items: Sequence[Item]) -> list[Item]:
+        """A person's items, unless they only stand in other languages beside our caption."""
+        theirs = [item for item in items if self.is_a_persons(item)]
+        only_beside_ours = any(map(self.is_ours, items)) and not any(i.is_default for i in theirs)
+        return [] if only_beside_ours else theirs
+
+    def places(self, field: Property) -> list[list[Item]]:
+        """Each value that a gallery may show for the description or the alt text."""
+        found = [packet[field] for packet in self._packets]
+        if field is Property.DESCRIPTION:
+            found += [packet[Property.IMAGE_DESCRIPTION] for packet in self._packets]
+            found += [[Item(text, DEFAULT_LANGUAGE)] for text in self._older_descriptions]
+        return found
+
+    def persons(self, field: Property) -> list[Item]:
+        return next(filter(None, map(self.persons_text, self.places(field))), [])
+
+    def our_caption(self, field: Property) -> str:
+        """The whole caption that stands in the field, or nothing."""
+        texts = (item.text.strip() for items in self.places(field) for item in items)
+        return next((c for text in texts for c in self.captions if text in (c, as_alt_text(c))), "")
+
+
+def as_alt_text(caption: str) -> str:
+    if len(caption) <= MOST_ALT_TEXT:
+        return caption
+    return textwrap.wrap(caption, MOST_ALT_TEXT - 1)[0] + "…"
+
+
+def _readable(contents: Iterable[bytes]) -> Iterable[Packet]:
+    for content in contents:
+        try:
+            yield Packet(content)
+        except Unsupported:
+            if _WORDS.search(content.replace(b"\0", b"")):
+                raise
+
+
+def _decoded(values: Iterable[bytes]) -> list[str]:
+    """These fields name no encoding. The Metadata Working Group's rule is UTF-8 if it is valid."""
+    texts = []
+    for value in values:
+        try:
+            texts.append(value.decode())
+        except UnicodeDecodeError:
+            texts.append(value.decode("cp1252", "replace"))
+    return list(filter(None, map(storable, texts)))

@@ -1,0 +1,187 @@
+import os
+import shutil
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from archive import structures as make
+from archive.tools import apply, edit, model_writes, needs_exiftool, picture, state, tags
+from hypothesis import given
+from hypothesis import strategies as st
+from support import capsight
+
+from capsight.archive.changes import Change
+from capsight.archive.record import open_record
+from capsight.archive.splices import Splice, inverse, spliced
+from capsight.errors import CapsightError
+from capsight.io.places import data_folder
+
+EVERYWHERE = ("--xmp", "--sidecar", "--overwrite")
+
+
+@pytest.fixture
+def album(tmp_path):
+    (album := tmp_path / "album").mkdir()
+    for seed, name in enumerate(["a.jpg", "b.png", "c.tif", "caf\udce9.webp"]):
+        picture(seed).save(album / name)
+    (album / "a.txt").write_bytes(b"\xef\xbb\xbfMine\r\n")
+    (album / "c.xmp").write_bytes(make.packet())
+    return album
+
+
+def write(album, caption="A cat."):
+    photos = [file for file in sorted(album.iterdir()) if file.suffix not in (".txt", ".xmp")]
+    apply(photos, *EVERYWHERE, caption=caption).ok()
+    return state(album)
+
+
+def test_several_runs_are_undone_one_by_one_or_all_at_once(album):
+    states = [
+        state(album),
+        *(write(album, caption) for caption in ("One.", "Two.", "One.", "Ten.")),
+    ]
+    assert "Would restore 8" in capsight("undo", album, "--dry-run").ok().err
+    assert state(album) == states[4]
+    capsight("undo", album, "--last").ok()
+    assert state(album) == states[3]
+    capsight("undo", album).ok()
+    assert state(album) == states[0]
+    assert "Nothing to undo" in capsight("undo", album).ok().err
+    assert state(album) == states[0]
+
+
+def test_only_the_named_photo_and_its_sidecars_are_undone(album, monkeypatch):
+    original, written = state(album), write(album)
+    monkeypatch.chdir(album)
+    capsight("undo", "a.jpg").ok()
+    assert state(album) == written | {name: original[name] for name in original if name.stem == "a"}
+    capsight("undo", "alb").refused("no such file")
+
+
+def test_a_folder_whose_name_begins_alike_is_not_undone(album):
+    other = shutil.copytree(album, album.with_name("album 2"))
+    write(album)
+    written = write(other)
+    capsight("undo", album).ok()
+    assert state(other) == written
+
+
+def test_moved_and_renamed_files_are_found_but_copies_stay(album):
+    original = state(album)
+    write(album, "Before the move.")
+    moved = album.rename(album.with_name("moved"))
+    written = write(moved, "After it.")
+    copy = shutil.copytree(moved, album.with_name("copy"))
+    capsight("undo", copy).ok()
+    assert state(copy) == written
+    for suffix in (".jpg", ".txt"):
+        (moved / f"a{suffix}").rename(moved / f"z{suffix}")
+    capsight("undo", moved).ok()
+    assert state(moved)[Path("z.jpg")] == original[Path("a.jpg")]
+    assert state(moved)[Path("b.png")] == original[Path("b.png")]
+    assert not (moved / "b.txt").exists()
+
+
+def test_text_that_a_person_changed_since_stays(album):
+    write(album)
+    (album / "b.txt").write_text("A cat. Ours.")
+    write(album, "A dog.")
+    (album / "a.txt").write_text("Better.")
+    assert "a.txt was changed since" in capsight("undo", album).ok().err
+    assert [(album / f"{n}.txt").read_text() for n in "ab"] == ["Better.", "A cat. Ours."]
+
+
+@needs_exiftool
+def test_a_photo_that_was_changed_since_keeps_that_change(album):
+    write(album, "One.")
+    write(album, "Two.")
+    edit(album / "a.jpg", "-XMP:Rating=5", "-Artist=Ann")
+    edit(album / "b.png", "-XMP:Description=Hers.")
+    edited = (album / "b.png").read_bytes()
+    assert "b.png was changed since" in capsight("undo", album).ok().err
+    assert (album / "b.png").read_bytes() == edited
+    found = tags(album / "a.jpg")
+    assert (found["XMP:Rating"], found["EXIF:Artist"]) == (5, "Ann")
+    assert b"Two." not in (album / "a.jpg").read_bytes()
+    assert b"One." not in (album / "a.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("runs_again", [False, True])
+def test_a_stop_between_the_record_and_the_write(album, monkeypatch, runs_again):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    original = state(album)
+    write(album, "One.")
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", stop)
+        assert apply(album / "a.jpg", "--xmp", caption="Two.").status == 130
+    if runs_again:
+        write(album, "Two.")
+    for _ in range(2):
+        assert "changed since" not in capsight("undo", album).ok().err
+        assert state(album) == original
+
+
+def test_any_file_can_be_recorded_unless_it_changes_meanwhile(tmp_path):
+    (page := tmp_path / "index.html").write_bytes(b"<img src=a>")
+    change = Change(page, page.read_bytes(), [Splice(10, 10, b' alt="A cat."')])
+    with open_record() as record:
+        record.write(change, page)
+        with pytest.raises(CapsightError, match="another program"):
+            record.write(change, page)
+    assert page.read_bytes() == b'<img src=a alt="A cat.">'
+    capsight("undo", page).ok()
+    assert list(tmp_path.iterdir()) == [page]
+    assert page.read_bytes() == b"<img src=a>"
+
+
+def test_two_runs_at_once(tmp_path):
+    for seed in range(8):
+        picture(seed).save(tmp_path / f"{seed}.jpg")
+    original, photos = state(tmp_path), sorted(tmp_path.iterdir())
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda caption: [model_writes(p, caption) for p in photos], ["One", "Two"]))
+    assert all((b">One<" in p.read_bytes()) != (b">Two<" in p.read_bytes()) for p in photos)
+    capsight("undo", tmp_path).ok()
+    assert state(tmp_path) == original
+
+
+def test_a_symbolic_link_is_written_through_and_a_hard_link_keeps_the_old_photo(photo):
+    original, links = photo.read_bytes(), photo.with_name("links")
+    links.mkdir()
+    (links / "soft.jpg").symlink_to(photo)
+    os.link(photo, backup := photo.with_name("backup.jpg"))
+    model_writes(links / "soft.jpg")
+    assert photo.read_bytes() != original == backup.read_bytes()
+    capsight("undo", links).ok()
+    assert (links / "soft.jpg").is_symlink()
+    assert photo.read_bytes() == original
+
+
+def test_the_record_holds_no_photo(tmp_path):
+    noise = os.urandom(2_000_000)
+    (photo := tmp_path / "a.webp").write_bytes(make.webp([(b"BIG ", noise)], exif=make.exif()))
+    assert model_writes(photo)
+    assert sum(file.stat().st_size for file in data_folder().iterdir()) < 100_000
+
+
+def test_nothing_is_written_without_a_usable_record(photo):
+    before, file = state(photo.parent), data_folder() / "undo.sqlite"
+    apply(photo, *EVERYWHERE, "--dry-run").ok()
+    assert not file.exists()
+    with closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA user_version = 2")
+    apply(photo, *EVERYWHERE).refused("version 2")
+    file.write_text("No database. " * 99)
+    apply(photo, *EVERYWHERE).refused(file)
+    assert state(photo.parent) == before
+
+
+@given(st.binary(min_size=9), st.lists(st.integers(0, 9), max_size=8), st.data())
+def test_any_splices_can_be_reversed(old, cuts, data):
+    spans = set(zip(sorted(cuts)[::2], sorted(cuts)[1::2], strict=False))
+    splices = [Splice(*span, data.draw(st.binary(max_size=3))) for span in spans]
+    assert spliced(spliced(old, splices), inverse(old, splices)) == old
