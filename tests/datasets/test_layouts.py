@@ -126,6 +126,11 @@ def json_lines_as_json(root):
     (root / "Images/metadata.jsonl").rename(root / "captions.json")
 
 
+def json_as_json_lines(root):
+    blip(root)
+    (root / "captions.json").rename(root / "captions.jsonl")
+
+
 def kohya(root):
     rows = {Path(name).stem: {"caption": ts, "tags": "a pet, b"} for name, ts in CAPTIONS.items()}
     (root / "meta_cap.json").write_text(json.dumps(rows))
@@ -193,6 +198,7 @@ def links(root):
         blip,
         wrapped_json,
         json_lines_as_json,
+        json_as_json_lines,
         kohya,
         captions_by_name,
         deep_metadata,
@@ -229,6 +235,12 @@ def test_doubt_names_the_candidates_and_the_flag(root):
     capsight("data", root).refused("caption or description", "--caption-column")
     assert read(root, "--caption-column", "Description") == {"a.jpg": ["Two dogs"]}
     capsight("data", root, "--caption-column", "x").refused("no column x")
+
+
+def test_a_name_is_found_however_its_accents_are_stored(root):
+    (root / "Images/a.jpg").rename(root / "Images/cafe\u0301 1.jpg")
+    (root / "t.csv").write_text("image,caption\ncaf\xe9\xa01.jpg,A cup\n", encoding="utf-8")
+    assert list(read(root).values()) == [["A cup"]]
 
 
 def test_an_open_quotation_mark_swallows_no_rows(root):

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from capsight.datasets.idx import read_idx
-from capsight.datasets.splits import SPLITS, held_out, split_named
+from capsight.datasets.splits import SPLITS, held_out, relative_names, split_named, splits_of
 from capsight.errors import CapsightError
-from capsight.io.discovery import find_photos
+from capsight.io.discovery import find_photos, is_users_folder
 
 MOST_HELD_OUT = 5000
 _IDX_IMAGES = re.compile(r"(.*)images[-._]idx\d[-._]ubyte(\.gz)?", re.IGNORECASE)
@@ -83,14 +83,24 @@ def choose_split(data: Path, name: str | None) -> Examples:
 
 def _cut_validation(examples: Examples) -> tuple[Examples, Examples]:
     """A tenth of each class, so that no class loses all its training images."""
-    groups: dict[tuple[str, ...], dict[str, int]] = defaultdict(dict)
+    classes = defaultdict(list)
     for place, labels in enumerate(examples.labels):
-        name = examples.images[place].name if isinstance(examples.images, list) else str(place)
-        groups[labels][name] = place
-    most = max(1, MOST_HELD_OUT // len(groups))
-    chosen = {group[name] for group in groups.values() for name in held_out(group, most)}
+        classes[labels].append(place)
+    most, chosen = max(1, MOST_HELD_OUT // len(classes)), set()
+    for places in classes.values():
+        place_of = dict(zip(_names(examples, places), places, strict=True))
+        chosen |= {place_of[name] for name in held_out(place_of, most)}
     rest = [place for place in range(len(examples)) if place not in chosen]
     return examples.select(rest), examples.select(sorted(chosen))
+
+
+def _names(examples: Examples, places: list[int]) -> list[str]:
+    """Files go by their names, unless most of those recur, as in a folder a patient."""
+    if not isinstance(examples.images, list):
+        return list(map(str, places))
+    photos = [examples.images[place] for place in places]
+    names = [photo.name for photo in photos]
+    return names if 2 * len(set(names)) >= len(names) else relative_names(photos)
 
 
 def _read_idx_files(data: Path) -> dict[str, Examples]:
@@ -128,11 +138,10 @@ def _read_idx_pair(file: Path, prefix: str, files: list[Path]) -> Examples:
 
 def _read_class_folders(data: Path) -> dict[str, Examples]:
     # A class may be called "train". A split is told from it by the folders that it holds.
-    roots = {
-        split: folder
-        for folder in _subfolders(data)
-        if (split := split_named(folder.name)) and _subfolders(folder)
-    }
+    named = splits_of(
+        {folder: [folder.name] for folder in _subfolders(data) if _subfolders(folder)}
+    )
+    roots = {split: folder for folder, split in named.items() if split}
     splits = {}
     for split, root in (roots or {"train": data}).items():
         found = [(photo, folder) for folder in _subfolders(root) for photo in find_photos([folder])]
@@ -143,7 +152,8 @@ def _read_class_folders(data: Path) -> dict[str, Examples]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(p for p in folder.iterdir() if p.is_dir() and not p.name.startswith((".", "__")))
+    own = (p for p in folder.iterdir() if is_users_folder(p.name) and not p.name.startswith("__"))
+    return sorted(filter(Path.is_dir, own))
 
 
 def _labels_of(folder_name: str) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Finds the photo that a caption file names."""
 
 import os
+import unicodedata
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
@@ -30,10 +31,10 @@ class PhotoFinder:
         ):
             if os.path.isfile(folder / name):  # noqa: PTH113 - `is_file` raises on a long name.
                 return folder / name
-        *parents, last = name.lower().split("/")
+        *parents, last = _folded(name).split("/")
         matches = self._by_name.get(last if is_photo_name(last) else last.lstrip("0"), [])
         for hint in (*parents[-1:], entry.split):
-            matches = [m for m in matches if m.parent.name.lower() == hint] or matches
+            matches = [m for m in matches if _folded(m.parent.name) == hint] or matches
         if len(matches) == 1:
             return matches[0]
         cause = "several photos have this name" if matches else "photo is missing"
@@ -46,6 +47,11 @@ class PhotoFinder:
         photos = defaultdict(list)
         files = find_files(self._request.images or self._request.root)
         for path in (file for file in files if is_photo_name(file.name)):
-            photos[path.name.lower()].append(path)
-            photos[path.stem.lower().lstrip("0")].append(path)
+            photos[_folded(path.name)].append(path)
+            photos[_folded(path.stem).lstrip("0")].append(path)
         return photos
+
+
+def _folded(name: str) -> str:
+    """macOS stores an accent apart from its letter, and a spreadsheet joins them."""
+    return unicodedata.normalize("NFKC", name).lower()

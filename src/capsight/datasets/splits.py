@@ -23,7 +23,7 @@ _GENERIC_WORDS = frozenset(
 )
 # The numbers in a shard's name, and the hash that the Hugging Face hub adds.
 _SHARD_MARKS = re.compile(r"-\d+-of-\d+(-[0-9a-f]+)?|\d+")
-_KOHYA_FOLDER = re.compile(r"\d+_")  # The number of repeats, then the subject.
+_KOHYA = re.compile(r"\d+_")  # kohya's folders: the number of repeats, then the subject.
 
 
 def split_named(name: str) -> str | None:
@@ -53,14 +53,16 @@ def splits_of(names: Mapping[Path, Sequence[str]]) -> dict[Path, str | None]:
     by_subject = defaultdict(set)
     for name, split in found.items():
         by_subject[_subject(name)].add(split)
-    labelled = {split for name, split in found.items() if split and not _is_phrase(name)}
-    is_partitioned = len(labelled) > 1 or all(found.values())
+    named, labels = set(found.values()), {found[name] for name in found if not _is_phrase(name)}
+    is_partition = None not in named and "train" in named and not any(map(_KOHYA.match, found))
+    labels_agree = None not in named or len(labels - {None}) > 1
     for name, split in found.items():
         has_twin = len(by_subject[_subject(name)]) > 1  # As `shoes val` has in `shoes train`.
-        is_label = not _is_phrase(name) and (is_partitioned or not _subject(name))
-        if split in ("val", "test") and not (has_twin or is_label):
-            log.warning("%r is read as training data. If it is a split, call it %s.", name, split)
+        is_label = not _is_phrase(name) and (labels_agree or not _subject(name))
+        if not (is_partition or has_twin or is_label):
             found[name] = None
+            if split in ("val", "test"):
+                log.warning("%r is read as training data. For a split, call it %s.", name, split)
     return {part: found[name] for part, name in name_of.items()}
 
 
@@ -74,7 +76,7 @@ def _subject(name: str) -> tuple[str, ...]:
 
 
 def _is_phrase(name: str) -> bool:
-    return bool(_KOHYA_FOLDER.match(name) or (" " in name and _subject(name)))
+    return bool(_KOHYA.match(name) or (" " in name and _subject(name)))
 
 
 def held_out(names: Iterable[str], most: int) -> set[str]:
@@ -94,10 +96,15 @@ def held_out_photos(groups: Mapping[Path, str | None], most: int) -> set[Path]:
     sample = Counter(key for key in keys.values() if key in chosen)
     loose = [photo for photo, group in groups.items() if not group]
     if len({photo.name for photo in loose}) < len(loose) and not _is_fair(sample, len(keys), most):
-        top = os.path.commonpath([photo.absolute() for photo in loose])
-        keys |= {photo: photo.absolute().relative_to(top).as_posix() for photo in loose}
+        keys |= zip(loose, relative_names(loose), strict=True)
         chosen = held_out(keys.values(), most)
     return {photo for photo, key in keys.items() if key in chosen}
+
+
+def relative_names(photos: Sequence[Path]) -> list[str]:
+    """Each path from the folder that holds them all, which is the same wherever the data lies."""
+    top = os.path.commonpath([photo.absolute() for photo in photos])
+    return [photo.absolute().relative_to(top).as_posix() for photo in photos]
 
 
 def _is_fair(sample: Counter[str], photos: int, most: int) -> bool:

@@ -35,6 +35,10 @@ def is_photo_name(name: str) -> bool:
     return not name.startswith("._") and name[name.rfind(".") :].lower() in PHOTO_SUFFIXES
 
 
+def is_users_folder(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _SYSTEM_FOLDERS
+
+
 def find_photos(paths: Iterable[Path], exclude: Sequence[str] = ()) -> list[Path]:
     """Files as given, and each folder's photos at any depth, sorted by name. None comes twice."""
     visited: set[Path] = set()
@@ -70,9 +74,7 @@ def _walk(root: Path, exclude: Sequence[str], visited: set[Path]) -> Iterator[Pa
             subfolders.clear()
             continue
         visited.add(real)
-        subfolders[:] = sorted(
-            sub for sub in subfolders if sub[0] != "." and sub.lower() not in _SYSTEM_FOLDERS
-        )
+        subfolders[:] = sorted(filter(is_users_folder, subfolders))
         files = (folder / file for file in sorted(names))
         yield from (file for file in files if not _is_excluded(file, exclude))
 

@@ -15,7 +15,7 @@ from typing import Any
 from capsight.errors import CapsightError
 from capsight.io.discovery import is_photo_name
 from capsight.io.extras import import_extra
-from capsight.io.text import read_text
+from capsight.io.text import read_head, read_text
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".json", ".jsonl", ".ndjson", ".parquet")
 SEPARATORS = "\t|;,"
@@ -47,10 +47,9 @@ def column_name(header: object) -> str:
 def read_table(path: Path, known_columns: Collection[str]) -> Table | None:
     """None if the file has no row that names a photo or one of the known columns."""
     suffix = path.suffix.lower()
-    if suffix == ".json":
-        return Table.of(map(_renamed, _json_rows(path)))
-    if suffix in (".jsonl", ".ndjson"):
-        return Table.of(map(_renamed, _json_lines(path)))
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        is_whole = suffix == ".json" or read_head(path).lstrip().startswith("[")
+        return Table.of(map(_renamed, _json_rows(path) if is_whole else _json_lines(path)))
     if suffix == ".parquet":
         return Table.of(map(_renamed, _parquet_rows(path)))
     if suffix == ".xlsx":

@@ -42,5 +42,8 @@ def read_list(path: Path) -> list[str]:
 
 def read_head(path: Path) -> str:
     """The file's first 100 kB, to tell its kind by."""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(100_000)
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(100_000)
+    except OSError as error:
+        raise CapsightError(f"{path}: {error.strerror}") from error
