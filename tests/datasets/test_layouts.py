@@ -145,6 +145,7 @@ def deep_metadata(root):
     (root / "data/train").mkdir(parents=True)
     (root / "Images/metadata.jsonl").rename(root / "data/train/metadata.jsonl")
     (root / "README.txt").write_text("Some photos.")
+    (root / "dataset_info.json").write_text('{"features": {"caption": {"dtype": "string"}}}')
 
 
 def hub_shards(root):

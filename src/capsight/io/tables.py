@@ -71,7 +71,7 @@ def _json_rows(path: Path) -> Iterable[dict[str, Any]]:
         raise CapsightError(f"{path}: not JSON: {error}") from error
     if not isinstance(content, dict):
         return content if _is_rows(content) else []
-    if any(is_photo_name(key) or _is_described(value) for key, value in content.items()):
+    if any(map(is_photo_name, content)) or _is_kohyas(content):
         return (
             {"file": key, **(value if isinstance(value, dict) else {"caption": value})}
             for key, value in content.items()
@@ -84,9 +84,12 @@ def _is_rows(value: object) -> bool:
     return isinstance(value, list) and {type(row) for row in value} == {dict}
 
 
-def _is_described(value: object) -> bool:
-    """A photo in kohya's metadata, whose keys have no extension."""
-    return isinstance(value, dict) and ("caption" in value or "tags" in value)
+def _is_kohyas(content: dict[str, Any]) -> bool:
+    """kohya's metadata has an object for each photo, under a key with no extension."""
+    photos = content.values()
+    return all(isinstance(photo, dict) for photo in photos) and any(
+        isinstance(photo.get("caption", photo.get("tags")), str | list) for photo in photos
+    )
 
 
 def _json_lines(path: Path) -> Iterator[dict[str, Any]]:
