@@ -42,28 +42,33 @@ def splits_of_files(files: Sequence[Path], root: Path) -> dict[Path, str | None]
 
 
 def splits_of(names: Mapping[Path, Sequence[str]]) -> dict[Path, str | None]:
-    """The split of each part of a data set, by the first of its names that has a split's word.
-
-    That word may be part of a subject, as in `test tube`, so the other parts must bear it out.
-    """
+    """The split of each part of a data set, by the first of its names that has a split's word."""
     name_of = {
         part: next(filter(split_named, own), own[0] if own else "") for part, own in names.items()
     }
-    found = {name: split_named(name) for name in name_of.values()}
+    splits = {name: split_named(name) for name in name_of.values()}
+    for name in _mere_subjects(splits):
+        if (split := splits.pop(name)) != "train":
+            log.warning("%r is read as training data. For a split, call it %s.", name, split)
+    return {part: splits.get(name) for part, name in name_of.items()}
+
+
+def _mere_subjects(splits: Mapping[str, str | None]) -> list[str]:
+    """The names, such as `test tube`, whose split the other names do not bear out."""
+    all_are_splits = all(splits.values())
+    if all_are_splits and "train" in splits.values() and not any(map(_KOHYA.match, splits)):
+        return []
     by_subject = defaultdict(set)
-    for name, split in found.items():
+    for name, split in splits.items():
         by_subject[_subject(name)].add(split)
-    named, labels = set(found.values()), {found[name] for name in found if not _is_phrase(name)}
-    is_partition = None not in named and "train" in named and not any(map(_KOHYA.match, found))
-    labels_agree = None not in named or len(labels - {None}) > 1
-    for name, split in found.items():
-        has_twin = len(by_subject[_subject(name)]) > 1  # As `shoes val` has in `shoes train`.
-        is_label = not _is_phrase(name) and (labels_agree or not _subject(name))
-        if not (is_partition or has_twin or is_label):
-            found[name] = None
-            if split in ("val", "test"):
-                log.warning("%r is read as training data. For a split, call it %s.", name, split)
-    return {part: found[name] for part, name in name_of.items()}
+    labelled = {split for name, split in splits.items() if split and not _is_phrase(name)}
+
+    def is_borne_out(name: str) -> bool:
+        if len(by_subject[_subject(name)]) > 1:  # As `shoes val` is by `shoes train`.
+            return True
+        return not _is_phrase(name) and (not _subject(name) or all_are_splits or len(labelled) > 1)
+
+    return [name for name, split in splits.items() if split and not is_borne_out(name)]
 
 
 def _words(name: str) -> list[str]:
