@@ -1,9 +1,10 @@
 import os
+import tarfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import capsight, make_coco
+from support import make_coco
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -29,16 +30,28 @@ def coco(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def classic(coco, tmp_path_factory):
-    """A `classic` model that has learnt to tell the sample photos apart."""
-    out = tmp_path_factory.mktemp("classic") / "model"
-    capsight("train", coco, "--out", out, "--preset", "classic", "--epochs", 12).ok()
-    return out
+def released(tmp_path_factory):
+    """Tiny models as release 0.1.0 stored them, with their data and their tiny backbones."""
+    folder = tmp_path_factory.mktemp("released")
+    with tarfile.open(Path(__file__).parent / "released/stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    os.environ["CAPSIGHT_MODELS"] = str(folder / "backbones")
+    return folder
 
 
 @pytest.fixture(scope="session")
-def best(coco, tmp_path_factory):
+def classic(released):
+    """A `classic` model that has learnt to tell the sample photos apart."""
+    return released / "classic"
+
+
+@pytest.fixture(scope="session")
+def best(released):
     """Likewise a `best` model, with the bridge that has the most to go wrong."""
-    out = tmp_path_factory.mktemp("best") / "model"
-    capsight("train", coco, "--out", out, "--bridge", "capsules", "--epochs", 20).ok()
-    return out
+    return released / "best"
+
+
+@pytest.fixture(scope="session")
+def tiny(released):
+    """The name of a SigLIP of 70,000 weights, whose towers agree on the sample photos."""
+    return "tiny/siglip"
