@@ -15,12 +15,13 @@ import torch
 from calibration import calibrated
 from scenes import HERE, keywords, scenes
 
-from capsight.captioning.models.network import Architecture, Network
-from capsight.captioning.models.text import TextConfig, TextModel
+from capsight.captioning.architecture import Architecture
+from capsight.captioning.models.network import Network
+from capsight.captioning.models.text import TextModel
 from capsight.captioning.retrieval import Projection
 from capsight.captioning.search import SearchOptions
 from capsight.captioning.vocabulary import Subwords
-from capsight.captioning.zero_shot import GroundingSettings
+from capsight.captioning.zero_shot import GroundingSettings, TextConfig
 from capsight.datasets import Request, read_dataset, recognise
 from capsight.datasets.encoded import EncodedSplit
 from capsight.runtime.model_folder import QUICK, ModelFolder
@@ -31,7 +32,7 @@ from capsight.training.run import Run, Settings
 from capsight.training.task import Recipe
 from capsight.vision.embeddings import principal_axes, quantised, unit
 from capsight.vision.patches import patch_backbone
-from capsight.vision.siglip import SIGLIP
+from capsight.vision.siglip_config import SIGLIP
 from capsight.vision.texts import embed_words
 
 RECIPE = Recipe(epochs=4, learning_rate=2.5e-3, weight_decay=0.05)

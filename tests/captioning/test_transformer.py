@@ -4,8 +4,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from capsight.captioning.architecture import Architecture
 from capsight.captioning.models.base import TorchStepper
-from capsight.captioning.models.network import Architecture, Network
+from capsight.captioning.models.network import Network
 from capsight.captioning.search import SteppedDecoding
 from capsight.captioning.vocabulary import Subwords
 from capsight.metrics.objects import object_scores

@@ -2,6 +2,9 @@
 
 import csv
 import json
+import re
+import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,8 +14,8 @@ from support import SUBJECTS, capsight, sample_photo
 import capsight as package
 from capsight.captioning import occlusion
 from capsight.captioning.loading import load_pipeline
+from capsight.captioning.search import Hypothesis
 
-SMALL_BACKBONE = ["--backbone", "timm/resnet18.a1_in1k"]
 LANGUAGES = {
     "chelsea": "Eine Katze, 3,5 kg schwer, döst vor der Tür!",
     "coffee": "فنجان قهوة على صحن صغير.",
@@ -39,16 +42,26 @@ def history(model):
     return [json.loads(line) for line in (model / "metrics.jsonl").read_text().splitlines()]
 
 
-def test_the_default_preset_learns_and_calibrates_itself(best):
-    assert captions(best, SUBJECTS) == list(SUBJECTS.values())
-    config = json.loads((best / "config.json").read_text())
-    assert config["kind"] == "best"
-    assert config["confidence"] != [1, 0]
+@pytest.mark.parametrize(("flags", "kind"), [([], "best"), (["--preset", "classic"], "classic")])
+def test_a_preset_learns_and_calibrates_itself(flags, kind, coco, tmp_path):
+    trained = capsight("train", coco, "--out", tmp_path, *flags, "--epochs", 12, "--self-critical")
+    assert "--self-critical is left out" in trained.ok().err
+    assert json.loads((tmp_path / "config.json").read_text())["kind"] == kind
+    photos = [sample_photo(subject, 100) for subject in SUBJECTS]
+    results = package.load(tmp_path).caption(photos)
+    assert [result.caption.lower().strip(".") for result in results] == list(SUBJECTS.values())
+
+    # Every validation caption is right, so the fit must raise the confidence towards 1.
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"confidence": [1, 0]}))
+    for fitted, plain in zip(results, package.load(tmp_path).caption(photos), strict=True):
+        assert 1 - fitted.confidence <= 0.8 * (1 - plain.confidence)
+        assert fitted.confidence > 0.9
 
 
-def test_any_script_and_length_comes_back_as_written(tmp_path):
+def test_any_script_and_length_comes_back_as_written(tiny, tmp_path):
     data, out = sidecars(tmp_path / "data", LANGUAGES, 6), tmp_path / "model"
-    trained = capsight("train", data, "--out", out, "--epochs", 36, *SMALL_BACKBONE).ok()
+    trained = capsight("train", data, "--out", out, "--epochs", 36, "--backbone", tiny).ok()
     assert "training photos, expect" in trained.err
     assert "validation_loss" in history(out)[0]  # With one reference, CIDEr is no guide.
     assert captions(out, LANGUAGES) == list(LANGUAGES.values())
@@ -65,35 +78,49 @@ def test_starting_from_ones_own_model_learns_new_words(best, tmp_path):
     capsight("train", data, "--out", out, "--resume", "--bridge", "queries").refused("bridge")
 
 
-def test_self_critical_epochs_and_reranking_follow_where_cider_suits(tmp_path):
+def test_self_critical_epochs_follow_where_cider_suits(tiny, tmp_path):
     two = {subject: f"{text}\nthere {text} today" for subject, text in SUBJECTS.items()}
     data, out = tmp_path / "data", tmp_path / "model"
     data.mkdir()
     for split in ("train", "val"):
         sidecars(data / split, two, 5)
-    flags = ["--bridge", "queries", "--epochs", 16, *SMALL_BACKBONE]
-    capsight("train", data, "--out", out, *flags).ok()
+    flags = ["--bridge", "queries", "--epochs", 16, "--backbone", tiny, "--self-critical"]
+    trained = capsight("train", data, "--out", out, *flags).ok()
     first, *_, last = history(out)
     assert last["loss"] < 0.01 < first["loss"]  # Advantages centre the loss on zero.
     assert last["cider"] > 2 * first["cider"]
-
-    capsight("export", "--model", out, "--out", tmp_path / "export").ok()
-    for model in (out, tmp_path / "export"):
-        assert load_pipeline(model).captioner.decoder.index
+    assert "--self-critical" not in trained.err
 
 
-@pytest.mark.parametrize("name", ["classic", "best"])
-def test_explain_draws_any_model(name, request, tmp_path):
+@pytest.mark.parametrize("name", ["best", "best-export"])
+def test_reranking_favours_what_was_said_of_like_photos(name, released):
+    """The search is made to find all four captions, equally likely, for every photo."""
+    captioner = load_pipeline(released / name).captioner
+    images = [captioner.fit(sample_photo(subject, 100)) for subject in SUBJECTS]
+    features, decoder = captioner.encoder(np.array(images)), captioner.decoder
+    found = [Hypothesis(tuple(decoder.vocabulary.encode(text)), -1) for text in SUBJECTS.values()]
+    with mock.patch("capsight.captioning.supervised.search", return_value=[found] * 4):
+        described = decoder.describe(features, decoder.config.search)
+    assert [said.caption for said in described] == list(SUBJECTS.values())
+
+
+@pytest.mark.parametrize(
+    ("name", "panels"), [("classic", []), ("best", [f"capsule {n}" for n in range(1, 10)])]
+)
+def test_explain_draws_a_panel_for_each_word_and_capsule(name, panels, released, tmp_path):
     sample_photo("coffee", 100).save(photo := tmp_path / "photo.jpg")
-    command = ["explain", photo, "--model", request.getfixturevalue(name), "--out"]
-    assert "coffee" in capsight(*command, tmp_path / "why.png").ok().out
-    assert Image.open(tmp_path / "why.png").width > 500
-    capsight(*command, tmp_path / "why.png").refused("--overwrite")
+    command = ["explain", photo, "--model", released / name, "--out", tmp_path / "why.svg"]
+    assert SUBJECTS["coffee"] in capsight(*command).ok().out.lower()
+    picture = (tmp_path / "why.svg").read_text()
+    labels = re.findall(r"<!-- (.*) -->", picture)[:-1]  # The last is the title.
+    assert labels == [*SUBJECTS["coffee"].split(), *panels]
+    assert len(set(re.findall(r"base64,([^\"]*)", picture))) > len(labels) / 2  # Shaded apart.
+    capsight(*command).refused("--overwrite")
 
 
 @pytest.mark.parametrize("corner", [(0, 0), (1, 1)])
 def test_the_shading_follows_the_thing_that_is_named(corner):
-    pipeline, photo = load_pipeline(None), Image.new("RGB", (224, 224), "tan")
+    pipeline, photo = load_pipeline("quick"), Image.new("RGB", (224, 224), "tan")
     photo.paste(sample_photo(size=(112, 112)), tuple(112 * side for side in corner))
     found = occlusion.explain(pipeline.captioner, photo)
     [shading, *_] = (
@@ -120,3 +147,23 @@ def test_a_teacher_labels_a_data_set_and_keeps_corrections(tmp_path):
     assert "lynx" in record["captions"][0]
     capsight(*command, "--overwrite", "--teacher", album).refused("cannot be loaded as a teacher")
     assert "lynx" in table.read_text()
+
+
+def test_a_backbone_folder_is_found_from_elsewhere_and_pinned(
+    released, coco, tmp_path, monkeypatch
+):
+    backbone = shutil.copytree(released / "backbones/tiny/siglip", tmp_path / "work/mine")
+    monkeypatch.chdir(backbone.parent)
+    flags = ["--backbone", "./mine", "--start-from", released / "text", "--epochs", 1]
+    capsight("train", coco, "--out", out := tmp_path / "model", *flags).ok()
+    capsight("train", coco, "--out", out, *flags, "--resume").ok()
+    monkeypatch.chdir(tmp_path)
+    before = captions(out, SUBJECTS)
+
+    moved = backbone.rename(tmp_path / "mine")
+    capsight("caption", coco, "--model", out).refused("FOLDER/mine/", "CAPSIGHT_MODELS")
+    monkeypatch.setenv("CAPSIGHT_MODELS", str(tmp_path))
+    assert captions(out, SUBJECTS) == before
+    weights = moved / "model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    capsight("caption", coco, "--model", out).refused(weights, "another version")

@@ -104,9 +104,9 @@ def test_training_keeps_a_model_that_exists(classic, coco):
 
 
 def test_a_backbone_that_cannot_be_downloaded_says_how_to_supply_it(classic, album, tmp_path):
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path), "CAPSIGHT_MODELS": ""}
     process = spawn("caption", album, "--model", classic, env=offline)
     _, message = process.communicate()
     assert process.returncode == 2
-    assert "timm/resnet50.a1_in1k" in message
+    assert "tiny/resnet" in message
     assert "CAPSIGHT_MODELS" in message

@@ -18,7 +18,7 @@ WITHOUT_TORCH = """
 import json, sys
 sys.modules["torch"] = sys.modules["transformers"] = None
 import capsight
-model = capsight.load(sys.argv[1] or None)
+model = capsight.load(sys.argv[1])
 run = model.caption if hasattr(model, "caption") else model.predict
 print(json.dumps([vars(result) for result in run(sys.argv[2:])]))
 """
@@ -34,7 +34,7 @@ def photos(tmp_path_factory):
 
 def without_torch(model, photos, hub):
     """And with no backbone at hand: an export holds its own."""
-    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(hub)}
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(hub), "CAPSIGHT_MODELS": ""}
     command = [sys.executable, "-c", WITHOUT_TORCH, model, *photos]
     return json.loads(subprocess.run(command, env=offline, stdout=subprocess.PIPE).stdout)
 
@@ -45,9 +45,11 @@ def assert_same(exported, original, key, tolerance):
     assert [row["confidence"] for row in exported] == pytest.approx(confidences, abs=tolerance)
 
 
-@pytest.mark.parametrize(("name", "flags"), [("classic", ["--int8"]), ("best", [])])
-def test_an_exported_captioner_agrees_with_torch(name, flags, request, photos, tmp_path):
-    model, out = request.getfixturevalue(name), tmp_path / "out"
+@pytest.mark.parametrize(
+    ("name", "flags"), [("classic", ["--int8"]), ("best", []), ("text", ["--int8"])]
+)
+def test_an_exported_captioner_agrees_with_torch(name, flags, released, photos, tmp_path):
+    model, out = released / name, tmp_path / "out"
     capsight("export", "--model", model, "--out", out, *flags).ok()
     original = package.load(model, speed="exact").caption(photos)
     assert_same(without_torch(out, photos, tmp_path), original, "caption", 0.1 if flags else 0.002)
@@ -66,7 +68,7 @@ def search_as_the_manual_does(folder, photo):
     names = {
         "np": np,
         "max_length": 20,
-        "pixels": np.asarray(Image.open(photo).resize((224, 224)))[None],
+        "pixels": np.asarray(Image.open(photo).resize((56, 56)))[None],
         "vocabulary": json.loads((folder / "vocabulary.json").read_text()),
         **{graph.stem: onnxruntime.InferenceSession(graph) for graph in folder.glob("*.onnx")},
     }
@@ -74,10 +76,10 @@ def search_as_the_manual_does(folder, photo):
     return names["caption"]
 
 
-def test_the_prepared_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):
-    first = package.load().caption(photos)
-    assert_same(without_torch("", photos, tmp_path), first, "caption", 0)
-    encoders = [load_pipeline(None, speed).captioner.encoder for speed in ("normal", "exact")]
+def test_the_quick_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):
+    first = package.load("quick").caption(photos)
+    assert_same(without_torch("quick", photos, tmp_path), first, "caption", 0)
+    encoders = [load_pipeline("quick", speed).captioner.encoder for speed in ("normal", "exact")]
     pixels = np.stack([encoders[0].preprocessing.pixels(photo) for photo in photos])
     quick, exact = (encoder(pixels)[:, 0].astype(float) for encoder in encoders)
     assert min(np.corrcoef(*pair)[0, 1] for pair in zip(quick, exact, strict=True)) > 0.98
@@ -86,16 +88,11 @@ def test_the_prepared_model_needs_no_torch_and_sees_what_the_exact_one_does(phot
 @pytest.mark.parametrize(
     ("preset", "flags"), [("paper", []), ("compact", ["--int8"]), ("pretrained", [])]
 )
-def test_an_exported_classifier_agrees_with_torch(preset, flags, photos, tmp_path):
-    data, model, out = tmp_path / "data", tmp_path / "model", tmp_path / "out"
-    for subject in SUBJECTS:
-        (data / subject).mkdir(parents=True)
-        for variant in range(8):
-            sample_photo(subject, variant, (24, 24)).save(data / subject / f"{variant}.png")
-    backbone = ["--backbone", "timm/resnet18.a1_in1k"] if preset == "pretrained" else []
-    capsight(
-        "capsules", "train", data, "--out", model, "--preset", preset, "--epochs", 6, *backbone
-    ).ok()
+def test_an_exported_classifier_agrees_with_torch(preset, flags, released, photos, tmp_path):
+    data, model, out = released / "classes", released / preset, tmp_path / "out"
+    if preset == "paper":
+        model = tmp_path / "model"
+        capsight("capsules", "train", data, "--out", model, "--preset", preset, "--epochs", 6).ok()
     capsight("capsules", "export", "--model", model, "--out", out, *flags).ok()
     original = package.load(model).predict(photos)
     assert_same(without_torch(out, photos, tmp_path), original, "label", 0.03)
@@ -103,4 +100,4 @@ def test_an_exported_classifier_agrees_with_torch(preset, flags, photos, tmp_pat
     drawing = capsight(
         "capsules", "perturb", photos[0], "--model", out, "--out", tmp_path / "a.png"
     )
-    assert drawing.status == (2 if backbone else 0)
+    assert drawing.status == (2 if preset == "pretrained" else 0)

@@ -45,9 +45,9 @@ def test_two_processes_train_capsules_as_one_does(training, tmp_path, monkeypatc
     assert losses(tmp_path / "two") == pytest.approx(losses(tmp_path / "one"), rel=1e-3)
 
 
-def test_two_processes_share_a_captioners_features(coco, tmp_path):
+def test_two_processes_share_a_captioners_features(coco, tiny, tmp_path):
     cache = tmp_path / "cache"
-    flags = ["--backbone", "timm/resnet18.a1_in1k", "--epochs", 2, "--out", tmp_path / "two"]
+    flags = ["--backbone", tiny, "--epochs", 2, "--out", tmp_path / "two"]
     torchrun("train", coco, *flags, CAPSIGHT_CACHE=str(cache))
     [keys] = cache.rglob("keys")
     assert keys.stat().st_size == 32 * len(list(coco.rglob("*.jpg")))

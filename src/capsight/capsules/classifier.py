@@ -14,6 +14,7 @@ from capsight.capsules.ink import WORKING_SIZE, centre_ink
 from capsight.errors import PhotoError
 from capsight.io.images import Photo, as_photos, open_photo
 from capsight.io.streaming import in_batches, path_of
+from capsight.runtime.hub import Pin
 from capsight.runtime.model_folder import DIGITS, ModelConfig, ModelFolder
 from capsight.vision.preprocessing import Encoder, Pixels, Preprocessing
 
@@ -31,6 +32,7 @@ class ClassifierSettings(ModelConfig):
     channels: Literal[1, 3]
     centre_ink: bool = False
     backbone: str | None = None
+    backbone_pin: Pin | None = None
     backbone_width: int | None = None
 
     def pixels(self, photo: Photo) -> Pixels:

@@ -13,6 +13,7 @@ from capsight.capsules.classifier import ClassifierConfig
 from capsight.capsules.presets import PATCH_GRID, Network, build_network
 from capsight.errors import CapsightError
 from capsight.runtime.devices import default_device
+from capsight.runtime.hub import pinned
 from capsight.runtime.model_folder import ModelFolder
 from capsight.runtime.weights import restore
 from capsight.vision.backbone import Backbone
@@ -42,7 +43,7 @@ class CapsuleModel:
         config = folder.config(ClassifierConfig)
         network = build_network(config)
         restore(network, folder)
-        name = config.backbone
+        name = config.backbone and pinned(config.backbone, config.backbone_pin)
         backbone = patch_backbone(name, PATCH_GRID, config.preprocessing, exact) if name else None
         return cls(config, network.eval().to(default_device()), backbone)
 

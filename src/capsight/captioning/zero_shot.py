@@ -10,12 +10,13 @@ Shapes: B photos, R the projected width, V tokens, C things.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from capsight.captioning.architecture import Architecture
 from capsight.captioning.encoder_decoder import (
     CaptionDecoder,
     CaptionerConfig,
@@ -65,9 +66,19 @@ class ZeroShotConfig(CaptionerConfig):
     grounding: GroundingSettings
 
 
+class TextConfig(ZeroShotConfig):
+    kind: Literal["text"] = "text"
+    architecture: Architecture
+    backbone: str
+
+
 class ZeroShotExport(ZeroShotConfig):
     kind: Literal["onnx-grounded"] = "onnx-grounded"
     int8: bool
+
+    @classmethod
+    def of(cls, config: ZeroShotConfig, int8: bool) -> Self:
+        return cls(**config.model_dump(include={"preprocessing", "search", "grounding"}), int8=int8)
 
 
 @dataclass(frozen=True)
@@ -128,8 +139,7 @@ class ZeroShotDecoder(CaptionDecoder[ZeroShotConfig]):
         return self.datastore.arrays()
 
     def export_config(self, int8: bool) -> ZeroShotExport:
-        settings = self.config.model_dump(include={"preprocessing", "search", "grounding"})
-        return ZeroShotExport(**settings, int8=int8)
+        return ZeroShotExport.of(self.config, int8)
 
     def companions(self) -> dict[str, str]:
         return super().companions() | {KEYWORDS: "\n".join(self.datastore.keywords) + "\n"}

@@ -17,13 +17,13 @@ from safetensors import SafetensorError, safe_open
 from capsight.errors import CapsightError
 from capsight.io.atomic import write_atomically
 from capsight.io.text import read_json
+from capsight.runtime.hub import CONFIG as CONFIG
+from capsight.runtime.hub import WEIGHTS as WEIGHTS
 from capsight.runtime.hub import fetch_repository
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # Version 1 lacks `backbone_pin`, and reads as it is.
 BUILT_IN = Path(__file__).parents[1] / "built_in"
 QUICK, DIGITS = BUILT_IN / "captioner", BUILT_IN / "digits"
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
 VOCABULARY = "vocabulary.json"
 KEYWORDS = "keywords.txt"
 
@@ -93,10 +93,12 @@ class ModelFolder:
         with self._open_weights() as file:
             return file.keys()
 
-    def weights(self, keys: Iterable[str]) -> dict[str, NDArray[Any]]:
+    def weights(self, keys: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
         with self._open_weights() as file:
             try:
-                return {key: file.get_tensor(key) for key in keys}
+                return {
+                    key: file.get_tensor(key) for key in (file.keys() if keys is None else keys)
+                }
             except SafetensorError as error:
                 raise CapsightError(f"{self.path / WEIGHTS}: {error}. Copy it again.") from error
 
@@ -146,7 +148,8 @@ class ModelFolder:
         self.save_config(config)
 
     def save_config(self, config: ModelConfig) -> None:
-        write_atomically(self.path / CONFIG, config.model_dump_json(indent=2) + "\n")
+        current = config.model_copy(update={"format_version": FORMAT_VERSION})
+        write_atomically(self.path / CONFIG, current.model_dump_json(indent=2) + "\n")
 
     def existing(self, name: str) -> Path:
         if not (self.path / name).is_file():

@@ -7,15 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import torch
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 from torch import Tensor, nn
 
-OPSET = 21
-SMALLEST_SHRUNK = 4096  # Weights in one tensor.
+from capsight.runtime.graph_builder import OPSET
+from capsight.runtime.int8 import shrink_weights
 
 
 class _Call(nn.Module):
@@ -63,7 +62,7 @@ def serialised(graph: onnx.ModelProto, int8: bool, products: bool = True) -> byt
     if int8 and products:
         graph = _with_int8_products(graph)
     if int8:
-        _shrink_weights(graph.graph)
+        shrink_weights(graph.graph)
     return graph.SerializeToString()
 
 
@@ -96,19 +95,3 @@ def _fold_transposes(graph: onnx.GraphProto) -> None:
             turned = values.transpose(helper.get_node_attr_value(node, "perm"))
             graph.initializer.append(numpy_helper.from_array(turned, node.output[0]))
             graph.node.remove(node)
-
-
-def _shrink_weights(graph: onnx.GraphProto) -> None:
-    """Stores float weights as int8 with a scale a row. The runtime widens them once, on loading."""
-    for tensor in list(graph.initializer):
-        large = len(tensor.dims) > 1 and np.prod(tensor.dims) >= SMALLEST_SHRUNK
-        if not large or tensor.data_type != onnx.TensorProto.FLOAT:
-            continue
-        name, values = tensor.name, numpy_helper.to_array(tensor)
-        scale = np.abs(values).max(tuple(range(1, values.ndim)), keepdims=True) / 127 + 1e-20
-        codes = (values / scale).round().astype(np.int8)
-        tensor.CopyFrom(numpy_helper.from_array(codes, f"{name}.int8"))
-        graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
-        graph.node.insert(0, helper.make_node("Mul", [f"{name}.wide", f"{name}.scale"], [name]))
-        widen = helper.make_node("Cast", [tensor.name], [f"{name}.wide"], to=onnx.TensorProto.FLOAT)
-        graph.node.insert(0, widen)

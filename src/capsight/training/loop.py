@@ -74,7 +74,7 @@ class _Loop:
                 self._train_epoch(interrupted)
                 self._end_epoch()
         if self.processes.is_main_process:
-            self.run.finish(self.task.digest)
+            self.run.finish(self.task.digest, self.at.history)
         log.info("Kept epoch %d in %s", self.at.best_epoch, self.run.out)
 
     def _out_of_patience(self) -> bool:
@@ -120,7 +120,7 @@ class _Loop:
     def _stage(self) -> tuple[Callable[[Indices], tuple[torch.Tensor, ...]], float]:
         """Where this step's inputs come from, and its learning rate."""
         fine_tuning, step = self.recipe.fine_tuning, self.at.step
-        last_steps = int(fine_tuning.share * self.epochs) * self.epoch_steps if fine_tuning else 0
+        last_steps = self.recipe.fine_tuning_epochs(self.epochs) * self.epoch_steps
         first_steps = self.epochs * self.epoch_steps - last_steps
         if fine_tuning is None or step < first_steps:
             return self.task.inputs, self.recipe.rate(step, first_steps)

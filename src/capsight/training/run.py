@@ -2,14 +2,15 @@
 
 import json
 import pickle
+import time
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Final, Generic, Literal, TypeVar
 
 import torch
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from capsight.errors import CapsightError
 from capsight.io.atomic import DRAFT_PATTERN, write_atomically
@@ -18,7 +19,15 @@ from capsight.io.text import first_problem, read_json
 from capsight.runtime.model_folder import ModelFolder, Section
 from capsight.training.curves import plot_curves
 
+VERSION: Final = 2
+CURVES_SECONDS = 10
 LOG, CURVES, RESUME = "metrics.jsonl", "curves.png", "resume"
+
+
+# A repository's name, or a folder, which must be found from any working directory.
+Location = Annotated[
+    str, AfterValidator(lambda n: str(Path(n).resolve()) if Path(n).is_dir() else n)
+]
 
 
 class Settings(Section):
@@ -33,7 +42,7 @@ Chosen = TypeVar("Chosen", bound=Settings)
 
 
 class _Record(BaseModel):
-    format_version: Literal[1] = 1  # Covers `state.pt` too.
+    format_version: Literal[1, 2]  # Covers `state.pt` too. They differ in how `data` is hashed.
     settings: dict[str, Any]
     data: str
     finished: bool = False
@@ -50,6 +59,8 @@ class Run(Generic[Chosen]):
         self.model_folder = ModelFolder(out)
         self._record_file, self._state_file = out / RESUME / "run.json", out / RESUME / "state.pt"
         self._earlier = self._earlier_record(resume)
+        self.version = self._earlier.format_version if self._earlier else VERSION
+        self._drawn_at = time.monotonic()
         self._lock = FileLock(out / RESUME / "lock", blocking=False)
         stored = self._earlier.settings if self._earlier else {}
         given = {name: value for name, value in flags.items() if value is not None}
@@ -58,7 +69,7 @@ class Run(Generic[Chosen]):
         except ValidationError as error:
             raise CapsightError(f"{out}: wrong setting {first_problem(error)}") from error
         for name, value in stored.items():
-            if given.get(name, value) != value:
+            if value not in (given.get(name, value), getattr(self.settings, name)):
                 raise CapsightError(
                     f"{out} was started with {name} {'unset' if value is None else value}, not "
                     f"{given[name]}. Leave that flag out to resume, or choose another --out."
@@ -84,7 +95,8 @@ class Run(Generic[Chosen]):
             draft.unlink()  # Left by a kill.
         self._write_record(digest, finished=False)
 
-    def finish(self, digest: str) -> None:
+    def finish(self, digest: str, history: list[dict[str, float]]) -> None:
+        self._draw(history)
         self._write_record(digest, finished=True)
         self._state_file.unlink(missing_ok=True)
         self._lock.release()
@@ -106,7 +118,12 @@ class Run(Generic[Chosen]):
 
     def save_history(self, history: list[dict[str, float]]) -> None:
         write_atomically(self.out / LOG, "".join(json.dumps(row) + "\n" for row in history))
+        if time.monotonic() - self._drawn_at > CURVES_SECONDS:  # It can take longer than an epoch.
+            self._draw(history)
+
+    def _draw(self, history: list[dict[str, float]]) -> None:
         save_figure(plot_curves(history), self.out / CURVES)
+        self._drawn_at = time.monotonic()
 
     def _earlier_record(self, resume: bool) -> _Record | None:
         if self._record_file.exists():
@@ -121,5 +138,10 @@ class Run(Generic[Chosen]):
         return None
 
     def _write_record(self, digest: str, finished: bool) -> None:
-        record = _Record(settings=self.settings.model_dump(), data=digest, finished=finished)
+        record = _Record(
+            format_version=self.version,
+            settings=self.settings.model_dump(),
+            data=digest,
+            finished=finished,
+        )
         write_atomically(self._record_file, record.model_dump_json(indent=2) + "\n")

@@ -70,6 +70,9 @@ class Recipe:
         ]
         return torch.optim.AdamW(groups, self.learning_rate, self.betas, fused=True)
 
+    def fine_tuning_epochs(self, epochs: int | None) -> int:
+        return int(self.fine_tuning.share * (epochs or self.epochs)) if self.fine_tuning else 0
+
     def rate(self, step: int, steps: int) -> float:
         return self.learning_rate * min((step + 1) / (self.warmup * steps), 1 - step / steps)
 

@@ -13,11 +13,18 @@ from capsight.vision.preprocessing import Pixels, Preprocessing
 
 
 class Backbone:
+    key_version = 2  # A run that was stored with version 1 goes on under that version's keys.
+
     def __init__(
-        self, network: nn.Module, preprocessing: Preprocessing, exact: bool = False
+        self,
+        network: nn.Module,
+        preprocessing: Preprocessing,
+        exact: bool = False,
+        settings: str = "",
     ) -> None:
-        """`exact` keeps float32 where bfloat16 would be faster."""
-        self.preprocessing = preprocessing
+        """`exact` keeps float32 where bfloat16 would be faster. `settings` spell out whatever
+        shapes the features besides the weights and the preprocessing."""
+        self.preprocessing, self._settings = preprocessing, settings
         self._device = default_device()
         self._dtype = compute_dtype(self._device, exact)
         self.network = network.eval().requires_grad_(False).to(self._device, self._dtype)
@@ -40,12 +47,14 @@ class Backbone:
     @cached_property
     def fingerprint(self) -> str:
         """Changes with anything that changes the features."""
-        return fingerprint(self.network, self.preprocessing)
+        if self.key_version == 1:  # It hung on the names and the printed form of classes.
+            return fingerprint(self.network, repr((self.network, self._dtype, self.preprocessing)))
+        settings = [self._settings, str(self._dtype), self.preprocessing.model_dump_json()]
+        return fingerprint(self.network, " ".join(settings))
 
 
-def fingerprint(network: nn.Module, *settings: object) -> str:
-    dtype = next(network.parameters()).dtype
-    digest = hashlib.sha256(repr((network, dtype, *settings)).encode())
+def fingerprint(network: nn.Module, settings: str) -> str:
+    digest = hashlib.sha256(settings.encode())
     for weight in network.state_dict().values():
         digest.update(weight.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:24]

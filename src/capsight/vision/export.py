@@ -1,21 +1,22 @@
-"""A backbone as a graph from one photo's pixels to its features."""
+"""A backbone as a graph from one photo's pixels to its features, in standard operators."""
 
 import torch
 from torch import Tensor
 
 from capsight.runtime.torch_export import graph_of, serialised
 from capsight.vision.backbone import Backbone
-from capsight.vision.lean import FAST_MERGES, LeanTower
 from capsight.vision.patches import PatchTokens
 from capsight.vision.siglip import ImageTower
+from capsight.vision.siglip_graph import siglip_encoder
 
 
-def encoder_graph(backbone: Backbone, int8: bool, merge_tokens: bool = False) -> bytes:
-    """`backbone` is in float32. Tokens are merged only where no patch is asked for."""
+def encoder_graph(backbone: Backbone, int8: bool) -> bytes:
+    """`backbone` is in float32."""
     network, preprocessing = backbone.network.cpu(), backbone.preprocessing
-    if isinstance(network, PatchTokens) and isinstance(network.tower, ImageTower):
-        merges = FAST_MERGES if merge_tokens and not network.grid else {}
-        network = PatchTokens(LeanTower(network.tower, merges), network.grid)
+    centred = preprocessing.mean == preprocessing.std == (0.5, 0.5, 0.5)
+    if centred and isinstance(network, PatchTokens) and isinstance(network.tower, ImageTower):
+        weights, sizes = network.tower.state_dict(), network.tower.sizes
+        return siglip_encoder(lambda key: weights[key].numpy(), sizes, network.grid, int8)
     mean, std = (255 * torch.tensor(values) for values in (preprocessing.mean, preprocessing.std))
 
     def features(pixels: Tensor) -> Tensor:

@@ -12,14 +12,13 @@ from torch import Tensor, nn
 from capsight.errors import CapsightError
 from capsight.io.text import read_json
 from capsight.runtime.devices import compute_dtype, default_device
-from capsight.runtime.hub import fetch_repository
+from capsight.runtime.hub import PROCESSOR, fetch_repository, file_hash
 from capsight.runtime.model_folder import CONFIG, WEIGHTS
 from capsight.vision.backbone import Backbone
 from capsight.vision.preprocessing import Preprocessing
 from capsight.vision.resnet import DEPTHS, folded, pretrained_resnet
-from capsight.vision.siglip import ImageTower, Sizes, load_tower
-
-PROCESSOR = "preprocessor_config.json"
+from capsight.vision.siglip import ImageTower, load_tower
+from capsight.vision.siglip_config import read_towers
 
 
 class _Processor(BaseModel):
@@ -40,7 +39,6 @@ class _Processor(BaseModel):
 
 class _Config(BaseModel):
     model_type: str | None = None
-    vision_config: dict[str, Any] = {}
     architecture: str | None = None
     pretrained_cfg: _Processor | None = None  # Only timm's models have it.
 
@@ -66,7 +64,7 @@ class PatchTokens(nn.Module):
         return torch.cat([whole[:, None], regions], dim=1)
 
     def extra_repr(self) -> str:
-        return f"grid={self.grid}"  # Part of the cache's key.
+        return f"grid={self.grid}"  # Part of version 1's keys.
 
 
 def patch_backbone(
@@ -78,14 +76,16 @@ def patch_backbone(
     if config.pretrained_cfg and config.architecture in DEPTHS:
         tower: nn.Module = folded(pretrained_resnet(name, config.architecture))[:-1]
     elif config.model_type == "siglip":
-        sizes = Sizes.model_validate(config.vision_config)
+        sizes = read_towers(name).vision_config
         tower = load_tower(ImageTower, name, sizes, compute_dtype(default_device(), exact))
     else:
         tower = _transformers_tower(name, folder, is_timm=bool(config.pretrained_cfg))
     processor = config.pretrained_cfg or read_json(
         fetch_repository(name, [PROCESSOR]) / PROCESSOR, _Processor, "an image processor"
     )
-    return Backbone(PatchTokens(tower, grid), preprocessing or processor.preprocessing(), exact)
+    settings = f"{grid} {file_hash(folder / CONFIG)}"
+    preprocessing = preprocessing or processor.preprocessing()
+    return Backbone(PatchTokens(tower, grid), preprocessing, exact, settings)
 
 
 def _transformers_tower(name: str, folder: Path, is_timm: bool) -> nn.Module:
@@ -103,7 +103,7 @@ def _transformers_tower(name: str, folder: Path, is_timm: bool) -> nn.Module:
                 f"{name} is no vision model, so it gives no patch features. "
                 "Try google/siglip-base-patch16-224 or facebook/dinov2-small."
             )
-        fetch_repository(name, [CONFIG, WEIGHTS])
+        folder = fetch_repository(name, [CONFIG, WEIGHTS])
         model: Any = transformers.AutoModel.from_pretrained(
             folder, trust_remote_code=False, use_safetensors=True, dtype=torch.float32
         )

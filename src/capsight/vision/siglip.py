@@ -9,30 +9,13 @@ Shapes: B batch, T tokens, D width.
 from typing import NamedTuple, TypeVar
 
 import torch
-from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from capsight.errors import CapsightError
-from capsight.runtime.hub import fetch_repository
-from capsight.runtime.model_folder import CONFIG, WEIGHTS
+from capsight.runtime.tower_download import fetch_tensors
 from capsight.runtime.weights import load_strictly
-
-SIGLIP = "google/siglip-base-patch16-224"
-EPSILON = 1e-6
-
-
-class Sizes(BaseModel):
-    """A tower's part of `config.json`, which leaves out the values that the base model has."""
-
-    hidden_size: int = 768
-    intermediate_size: int = 3072
-    num_hidden_layers: int = 12
-    num_attention_heads: int = 12
-    image_size: int = 224
-    patch_size: int = 16
-    vocab_size: int = 32000
-    max_position_embeddings: int = 64
+from capsight.vision.siglip_config import EPSILON, IMAGE_PREFIX, TEXT_PREFIX, Sizes
 
 
 class Output(NamedTuple):
@@ -90,12 +73,12 @@ class AttentionPooling(nn.Module):
 
 
 class ImageTower(nn.Module):
-    PREFIX = "vision_model."
+    PREFIX = IMAGE_PREFIX
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         width, patch = sizes.hidden_size, sizes.patch_size
-        self.patch_size = patch
+        self.sizes = sizes
         self.embeddings = nn.Module()
         self.embeddings.patch_embedding = nn.Conv2d(3, width, patch, patch)
         self.embeddings.position_embedding = nn.Embedding((sizes.image_size // patch) ** 2, width)
@@ -111,7 +94,7 @@ class ImageTower(nn.Module):
 
 
 class TextTower(nn.Module):
-    PREFIX = "text_model."
+    PREFIX = TEXT_PREFIX
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
@@ -134,7 +117,7 @@ Tower = TypeVar("Tower", ImageTower, TextTower)
 
 
 def load_tower(kind: type[Tower], name: str, sizes: Sizes, dtype: torch.dtype) -> Tower:
-    file = fetch_repository(name, [CONFIG, WEIGHTS]) / WEIGHTS
+    file = fetch_tensors(name, kind.PREFIX)
     with torch.device("meta"):
         tower = kind(sizes)
     try:

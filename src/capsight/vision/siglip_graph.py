@@ -3,19 +3,21 @@
 Shapes: S pixels a side, T patches, D width, H heads.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
-from capsight.runtime.graph_builder import Floats, GraphBuilder, Weights
+from capsight.runtime.graph_builder import Floats, GraphBuilder, Value, Weights
+from capsight.runtime.int8 import channel_linear, finished, int8_linear
+from capsight.vision.siglip_config import EPSILON, Sizes
 
-EPSILON = 1e-6
+FAST_MERGES = {2: 40, 5: 40, 8: 40}
 Linear = Callable[[str, Floats, Floats | None], str]
 
 
-@dataclass(frozen=True)
+@dataclass
 class TowerGraph:
     graph: GraphBuilder
     weights: Weights  # Under the keys of `ImageTower`.
@@ -23,6 +25,11 @@ class TowerGraph:
     outer_linear: Linear  # For the patches and the pooling, which suffer most in int8.
     layers: int = 12
     heads: int = 12
+    # After these layers' attention, so many patches are merged into their likes. They then lose
+    # their places, and only `pooled` is of use.
+    merges: Mapping[int, int] = field(default_factory=dict)
+    pooling_linear: Linear | None = None  # For all of the pooling, in place of `outer_linear`.
+    _sizes: str | None = field(default=None, init=False)  # [T, 1] the patches in each token
 
     def patches(self, pixels: str, size: int) -> str:
         """uint8 [1, S, S, 3] to the last layer's [T, D].
@@ -35,10 +42,15 @@ class TowerGraph:
         x = op("Transpose", op("Reshape", x, [grid, side, grid, side, 3]), perm=[0, 2, 4, 1, 3])
         x = op("Reshape", x, [grid**2, -1])
         x = self.outer_linear(x, kernel.reshape(len(kernel), -1), None)
-        x = op("Add", x, self.weights("embeddings.patch_embedding.bias") + self._positions(grid))
-        for layer in (f"encoder.layers.{index}" for index in range(self.layers)):
+        bias, tokens = self.weights("embeddings.patch_embedding.bias"), grid**2
+        x, self._sizes = op("Add", x, op("Add", bias, self._positions(grid))), None
+        for index in range(self.layers):
+            layer = f"encoder.layers.{index}"
             normed = self._norm(x, f"{layer}.layer_norm1")
-            x = op("Add", x, self._attention(normed, f"{layer}.self_attn"))
+            attended, keys = self._attention(normed, f"{layer}.self_attn")
+            x = op("Add", x, attended)
+            if count := min(self.merges.get(index, 0), tokens // 2):
+                x, tokens = self._merged(x, keys, tokens, count), tokens - count
             normed = self._norm(x, f"{layer}.layer_norm2")
             x = op("Add", x, self._mlp(normed, f"{layer}.mlp", self.linear))
         return self._norm(x, "post_layernorm")
@@ -54,13 +66,14 @@ class TowerGraph:
         query_bias, _, value_bias = bias.reshape(3, self.heads, -1)
         query = to_queries @ self.weights("head.probe").ravel() + query_bias
         scorers = (query[..., None] * to_keys).sum(1) / query.shape[1] ** 0.5  # [H, D]
-        shares = op("Softmax", op("MatMul", scorers, op("Transpose", patches)))  # [H, T]
-        x = op("MatMul", op("Unsqueeze", op("MatMul", shares, patches), [1]), to_values.mT)
+        shares = self._shares(op("MatMul", scorers, op("Transpose", patches)))  # [H, T]
+        x = op("Mul", op("Unsqueeze", op("MatMul", shares, patches), [2]), to_values.mT)
+        x = op("ReduceSum", x, [1])  # [H, 1, D / H]
         x = op("Add", op("Reshape", x, [1, -1]), value_bias.ravel())
-        x = self.graph.float_linear(x, *self._layer("head.attention.out_proj"))
-        return op(
-            "Add", x, self._mlp(self._norm(x, "head.layernorm"), "head.mlp", self.outer_linear)
-        )
+        project = self.pooling_linear or self.graph.float_linear
+        x = project(x, *self._layer("head.attention.out_proj"))
+        normed = self._norm(x, "head.layernorm")
+        return op("Add", x, self._mlp(normed, "head.mlp", self.pooling_linear or self.outer_linear))
 
     def _positions(self, grid: int) -> Floats:
         table = self.weights("embeddings.position_embedding.weight")
@@ -68,7 +81,8 @@ class TowerGraph:
         nearest = np.arange(grid) * trained // grid
         return table[(trained * nearest[:, None] + nearest).ravel()]
 
-    def _attention(self, x: str, name: str) -> str:
+    def _attention(self, x: str, name: str) -> tuple[str, str]:
+        """The [T, D] output, and the keys."""
         op, parts = self.graph.op, [self._layer(f"{name}.{part}_proj") for part in "qkv"]
         weight, bias = map(np.concatenate, zip(*parts, strict=True))
         x = op("Reshape", self.linear(x, weight, bias), [0, 3 * self.heads, -1])
@@ -76,13 +90,41 @@ class TowerGraph:
         queries, keys, values = split(op("Transpose", x, perm=[1, 0, 2]))  # Each [H, T, D / H].
         scores = op("MatMul", queries, op("Transpose", keys, perm=[0, 2, 1]))
         scores = op("Mul", scores, (weight.shape[1] / self.heads) ** -0.5)
-        x = op("Transpose", op("MatMul", op("Softmax", scores), values), perm=[1, 0, 2])
-        return self.linear(op("Reshape", x, [0, -1]), *self._layer(f"{name}.out_proj"))
+        x = op("Transpose", op("MatMul", self._shares(scores), values), perm=[1, 0, 2])
+        return self.linear(op("Reshape", x, [0, -1]), *self._layer(f"{name}.out_proj")), keys
+
+    def _shares(self, scores: str) -> str:
+        op = self.graph.op
+        if self._sizes:  # A merged token counts as all that it stands for.
+            scores = op("Add", scores, op("Transpose", op("Log", self._sizes)))
+        return op("Softmax", scores)
+
+    def _merged(self, x: str, keys: str, tokens: int, count: int) -> str:
+        """Token merging (Bolya et al., arXiv:2210.09461): even tokens go to their odd likes."""
+        op, sizes = self.graph.op, self._sizes or np.ones((tokens, 1), np.float32)
+        even, odd = np.arange(0, tokens, 2), np.arange(1, tokens, 2)
+        keys = op("Reshape", op("Transpose", keys, perm=[1, 0, 2]), [0, -1])
+        keys = op("Sub", keys, op("ReduceMean", keys, [0]))
+        keys = op("Div", keys, op("ReduceL2", keys, [1]))
+        cosines = op("MatMul", op("Gather", keys, even), op("Transpose", op("Gather", keys, odd)))
+        _, order = self.graph.ops(2, "TopK", op("ReduceMax", cosines, [1], keepdims=0), [len(even)])
+        going, staying = self.graph.ops(2, "Split", order, [count, len(even) - count])
+        partners = op("Gather", op("ArgMax", cosines, axis=1, keepdims=0), going)
+        goes_to = op("Cast", op("Equal", np.arange(len(odd))[:, None], partners), to=1)
+
+        def summed(rows: Value) -> str:
+            givers = op("Gather", rows, even)
+            given = op("MatMul", goes_to, op("Gather", givers, going))
+            takers = op("Add", op("Gather", rows, odd), given)
+            return op("Concat", op("Gather", givers, staying), takers, axis=0)
+
+        self._sizes = summed(sizes)
+        return op("Div", summed(op("Mul", x, sizes)), self._sizes)
 
     def _mlp(self, x: str, name: str, linear: Linear) -> str:
         op, (weight, bias) = self.graph.op, self._layer(f"{name}.fc2")
         x = op("Gelu", linear(x, *self._layer(f"{name}.fc1")), approximate="tanh")
-        if linear != self.graph.int8_linear:
+        if linear in (self.graph.float_linear, self.graph.rotated_linear) or name == "head.mlp":
             return linear(x, weight, bias)
         # A few patches are far larger than the rest here, and one int8 scale would crush those.
         peaks = op("Max", op("ReduceMax", x, [1]), 1.0)
@@ -94,3 +136,25 @@ class TowerGraph:
 
     def _layer(self, name: str, joint: str = ".") -> tuple[Floats, Floats]:
         return self.weights(f"{name}{joint}weight"), self.weights(f"{name}{joint}bias")
+
+
+def siglip_encoder(
+    weights: Weights, sizes: Sizes, grid: int, int8: bool, merge_tokens: bool = False
+) -> bytes:
+    """An export's `encoder.onnx`: the pooled output, then the means of grid² regions."""
+    graph, size = GraphBuilder(), sizes.image_size
+    linear = partial(int8_linear, graph) if int8 else graph.float_linear
+    layers, heads = sizes.num_hidden_layers, sizes.num_attention_heads
+    outer_linear, merges = partial(channel_linear, graph), FAST_MERGES if merge_tokens else {}
+    tower = TowerGraph(graph, weights, linear, outer_linear, layers, heads, merges, linear)
+    patches = tower.patches(graph.input("pixels", np.uint8, [1, size, size, 3]), size)
+    rows = [tower.pooled(patches)]
+    if grid:  # The regions are those of torch's adaptive pooling.
+        side = size // sizes.patch_size
+        starts = side * np.arange(grid)[:, None] - grid * np.arange(side)
+        inside = (-side < starts) & (starts < grid)
+        means = (inside / inside.sum(1, keepdims=True)).astype(np.float32)
+        rows.append(graph.op("MatMul", np.kron(means, means), patches))
+    features = graph.op("Unsqueeze", graph.op("Concat", *rows, axis=0), [0])
+    graph.output("features", features, [1, 1 + grid**2, sizes.hidden_size])
+    return finished(graph, int8)

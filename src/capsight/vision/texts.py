@@ -6,24 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import BaseModel
 from tokenizers import Tokenizer
 
-from capsight.io.text import read_json
 from capsight.progress import progress_bar
 from capsight.runtime.devices import compute_dtype, default_device
 from capsight.runtime.hub import fetch_repository
-from capsight.runtime.model_folder import CONFIG
 from capsight.vision.backbone import fingerprint
-from capsight.vision.siglip import SIGLIP, Sizes, TextTower, load_tower
+from capsight.vision.siglip import TextTower, load_tower
+from capsight.vision.siglip_config import SIGLIP, read_towers
 from capsight.vision.store import RowStore
 
 TOKENIZER = "tokenizer.json"
 BATCH = 16
-
-
-class _Config(BaseModel):
-    text_config: Sizes
 
 
 def embed_words(words: Sequence[str], name: str = SIGLIP) -> NDArray[np.float32]:
@@ -32,14 +26,14 @@ def embed_words(words: Sequence[str], name: str = SIGLIP) -> NDArray[np.float32]
 
 def embed_texts(texts: Sequence[str], name: str = SIGLIP) -> NDArray[np.float32]:
     """[N, D], each of length 1. What passes SigLIP's 64 tokens is cut off."""
-    folder, device = fetch_repository(name, [CONFIG, TOKENIZER]), default_device()
-    sizes = read_json(folder / CONFIG, _Config, "SigLIP's configuration").text_config
+    folder, device = fetch_repository(name, [TOKENIZER]), default_device()
+    sizes = read_towers(name).text_config
     tower = load_tower(TextTower, name, sizes, compute_dtype(device)).to(device)
     tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
     tokenizer.enable_truncation(tower.length)
     tokenizer.enable_padding(pad_id=tokenizer.token_to_id("</s>"), length=tower.length)
 
-    store = RowStore(fingerprint(tower), (sizes.hidden_size,))
+    store = RowStore(fingerprint(tower, sizes.model_dump_json()), (sizes.hidden_size,))
     ids = np.array([tokenizer.encode(text.lower()).ids for text in texts], np.int32)
     keys, known = [hashlib.sha256(row.tobytes()).digest() for row in ids], store.index()
     missing = list({key: place for place, key in enumerate(keys) if key not in known}.items())

@@ -12,12 +12,14 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from capsight.captioning.architecture import Architecture
 from capsight.captioning.models.base import TorchModel, TorchStepper
 from capsight.captioning.models.bridges import GRID, BridgeName, CapsuleBridge, build_bridge
-from capsight.captioning.models.network import Architecture, Network
+from capsight.captioning.models.network import Network
 from capsight.captioning.retrieval import PhotoIndex
 from capsight.captioning.supervised import SupervisedConfig, SupervisedDecoder
 from capsight.captioning.vocabulary import Subwords
+from capsight.runtime.hub import Pin, pinned
 from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 from capsight.vision.backbone import Backbone
 from capsight.vision.embeddings import Floats
@@ -35,6 +37,7 @@ class BestConfig(SupervisedConfig):
     kind: Literal["best"] = "best"
     architecture: PhotoArchitecture
     backbone: str
+    backbone_pin: Pin | None = None
 
 
 class PhotoNetwork(Network):
@@ -99,7 +102,8 @@ class BestModel(TorchModel):
         return SupervisedDecoder(self.config, stepper, self.vocabulary, self.index)
 
     def backbone(self, exact: bool = False) -> Backbone:
-        return patch_backbone(self.config.backbone, GRID, self.config.preprocessing, exact)
+        name = pinned(self.config.backbone, self.config.backbone_pin)
+        return patch_backbone(name, GRID, self.config.preprocessing, exact)
 
     @classmethod
     def untrained(cls, folder: ModelFolder) -> Self:

@@ -10,6 +10,7 @@ from capsight.captioning.models.base import SteppingModule, TorchModel, TorchSte
 from capsight.captioning.models.reference import DecoderRNN, EncoderHead
 from capsight.captioning.supervised import SupervisedConfig, SupervisedDecoder
 from capsight.captioning.vocabulary import Vocabulary
+from capsight.runtime.hub import Pin, pinned
 from capsight.runtime.model_folder import VOCABULARY, ModelFolder, Section
 from capsight.vision.backbone import Backbone
 from capsight.vision.preprocessing import Preprocessing
@@ -26,6 +27,7 @@ class ClassicConfig(SupervisedConfig):
     kind: Literal["classic"] = "classic"
     architecture: Architecture
     backbone: str | None  # None: the ResNet's weights are in this folder.
+    backbone_pin: Pin | None = None
 
 
 class Network(SteppingModule):
@@ -77,7 +79,7 @@ class ClassicModel(TorchModel):
         return SupervisedDecoder(self.config, TorchStepper(self.network), self.vocabulary)
 
     def backbone(self, exact: bool = False) -> Backbone:
-        name = self.config.backbone
+        name = self.config.backbone and pinned(self.config.backbone, self.config.backbone_pin)
         network = pretrained_resnet(name) if name else self.network.encoder.resnet
         assert isinstance(network, nn.Sequential)
         return pooled_backbone(network, self.config.preprocessing, exact)

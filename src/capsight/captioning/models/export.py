@@ -10,13 +10,11 @@ from capsight.runtime.torch_export import graph_of, serialised
 from capsight.vision.export import encoder_graph
 
 
-def export_captioner(
-    model: TorchModel, out: ModelFolder, int8: bool, merge_tokens: bool = False
-) -> None:
+def export_captioner(model: TorchModel, out: ModelFolder, int8: bool) -> None:
     backbone, decoder = model.backbone(exact=True), model.decoder()
     example = torch.tensor(decoder.inputs(np.ones((1, *backbone.shape), np.float16)))
     graphs = _decoder_graphs(model.network.cpu(), {decoder.INPUT: example}, int8)
-    graphs[ENCODER] = encoder_graph(backbone, int8, merge_tokens)
+    graphs[ENCODER] = encoder_graph(backbone, int8)
     out.save(decoder.export_config(int8), decoder.arrays(), decoder.companions() | graphs)
 
 

@@ -5,23 +5,11 @@ R the embedding's width, V words.
 """
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
+from capsight.captioning.architecture import EMBEDDING_TOKENS, HINT_FLOOR, HINT_SCALE, Architecture
 from capsight.captioning.models.base import SteppingModule
-from capsight.captioning.models.transformer import HEAD_WIDTH, Decoder, KeysValues
-from capsight.runtime.model_folder import Section
-
-EMBEDDING_TOKENS = 4
-HINT_FLOOR, HINT_SCALE = 0.1, 10
-
-
-class Architecture(Section):
-    width: int = Field(256, ge=HEAD_WIDTH, le=4096, multiple_of=HEAD_WIDTH)
-    layers: int = Field(3, ge=1, le=48)
-    dropout: float = Field(0.0, ge=0, lt=1)
-    embedding_width: int = Field(384, ge=1, le=4096, alias="gist_width")
-    hinted_words: int = Field(0, ge=0, le=100_000)
+from capsight.captioning.models.transformer import Decoder, KeysValues
 
 
 class Network(SteppingModule):

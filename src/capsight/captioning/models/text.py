@@ -2,23 +2,17 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Self
 
 from capsight.captioning.models.base import TorchModel, TorchStepper
-from capsight.captioning.models.network import Architecture, Network
+from capsight.captioning.models.network import Network
 from capsight.captioning.retrieval import Datastore
 from capsight.captioning.vocabulary import Subwords
-from capsight.captioning.zero_shot import ZeroShotConfig, ZeroShotDecoder
+from capsight.captioning.zero_shot import TextConfig, ZeroShotDecoder
 from capsight.runtime.model_folder import VOCABULARY, ModelFolder
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
 from capsight.vision.texts import embed_words
-
-
-class TextConfig(ZeroShotConfig):
-    kind: Literal["text"] = "text"
-    architecture: Architecture
-    backbone: str
 
 
 @dataclass

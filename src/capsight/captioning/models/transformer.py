@@ -8,7 +8,8 @@ import math
 import torch
 from torch import Tensor, nn
 
-HEAD_WIDTH = 64
+from capsight.captioning.architecture import HEAD_WIDTH
+
 KeysValues = tuple[Tensor, Tensor]  # Each [rows, H, length, D / H].
 
 

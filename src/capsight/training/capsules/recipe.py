@@ -16,10 +16,11 @@ from capsight.capsules.presets import PATCH_GRID, build_network
 from capsight.datasets.class_inputs import Inputs, Survey
 from capsight.datasets.classes import Examples, read_examples
 from capsight.errors import CapsightError
+from capsight.runtime.hub import pin_of
 from capsight.training.capsules.memory import require_room
 from capsight.training.capsules.task import CapsuleTask
 from capsight.training.loop import train
-from capsight.training.run import Run, Settings
+from capsight.training.run import Location, Run, Settings
 from capsight.training.task import Recipe
 from capsight.vision.backbone import Backbone
 from capsight.vision.patches import patch_backbone
@@ -55,13 +56,14 @@ class CapsuleSettings(Settings):
     augment: Literal["none", "shift", "distort", "flip"] | None = None
     size: int | None = Field(None, ge=SMALLEST_SIZE, le=1024)
     batch_size: int | None = Field(None, ge=4)
-    backbone: str | None = None
+    backbone: Location | None = None
 
 
 def train_classifier(data: Path, out: Path, resume: bool, flags: Mapping[str, object]) -> None:
     run = Run(out, resume, CapsuleSettings, flags)
     settings, preset = run.settings, _PRESETS[run.settings.preset]
-    backbone = _backbone(settings)
+    if backbone := _backbone(settings):
+        backbone.key_version = run.version
     splits = read_examples(data, hold_out=not settings.all_images)
     if "train" not in splits:
         raise CapsightError(f"{data} has no train split. It has: {', '.join(splits)}.")
@@ -115,6 +117,7 @@ def _configure(
         size = settings.size or int(np.clip(survey.side, SMALLEST_SIZE, largest))
         preprocessing = Preprocessing(size=size, mean=(0, 0, 0), std=(1, 1, 1))
         channels, ink = 3 if survey.colour else 1, survey.centred_ink and size == survey.side
+    name = settings.backbone or DEFAULT_BACKBONE
     return ClassifierConfig(
         preset=settings.preset,
         labels=labels,
@@ -124,6 +127,7 @@ def _configure(
         preprocessing=preprocessing,
         channels=channels,
         centre_ink=ink,
-        backbone=(settings.backbone or DEFAULT_BACKBONE) if backbone else None,
+        backbone=name if backbone else None,
+        backbone_pin=pin_of(name) if backbone else None,
         backbone_width=backbone.shape[-1] if backbone else None,
     )

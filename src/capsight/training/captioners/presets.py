@@ -1,5 +1,6 @@
 """`capsight train`: from a data set and the user's flags to a model folder."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -16,14 +17,16 @@ from capsight.training.captioners.calibration import calibrate
 from capsight.training.captioners.classic import recipe as classic
 from capsight.training.captioners.text import recipe as text
 from capsight.training.loop import train
-from capsight.training.run import Run, Settings
+from capsight.training.run import Location, Run, Settings
+
+log = logging.getLogger(__name__)
 
 
 class CaptionSettings(Settings):
     preset: Literal["best", "classic", "text"] = "best"
-    backbone: str | None = None
+    backbone: Location | None = None
     bridge: BridgeName | None = None
-    start_from: str | None = None
+    start_from: Location | None = None
     self_critical: bool = True
 
 
@@ -34,21 +37,34 @@ def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[st
     chosen = run.settings
     if chosen.preset != "best" and (chosen.bridge or chosen.start_from):
         raise CapsightError("--bridge and --start-from go with --preset best.")
+    if flags.get("self_critical") and chosen.preset != "best":
+        log.warning("--self-critical is left out: it goes with --preset best.")
     torch.manual_seed(chosen.seed)
     if chosen.preset == "text":
         if chosen.backbone:
             raise CapsightError("Preset text works with SigLIP alone. Leave out --backbone.")
-        train(*text.prepare(request), run)
+        train(*text.prepare(request, hold_out=run.version > 1), run)
         return
     dataset = read_dataset(request)
     request.skipped.warn()
     task: BestTask | classic.ClassicTask
     if chosen.preset == "classic":
-        task, recipe = classic.prepare(dataset, chosen.backbone)
+        task, recipe = classic.prepare(dataset, chosen.backbone, run.version)
     else:
         task, recipe = best.prepare(
-            dataset, chosen.backbone, chosen.bridge, chosen.start_from, chosen.self_critical
+            dataset,
+            chosen.backbone,
+            chosen.bridge,
+            chosen.start_from,
+            chosen.self_critical,
+            run.version,
         )
+        if flags.get("self_critical") and not recipe.fine_tuning_epochs(chosen.epochs):
+            log.warning(
+                "--self-critical is left out: it needs two epochs, captions of one short sentence, "
+                "several a photo, and %d validation photos.",
+                best.FEWEST_JUDGED,
+            )
     train(task, recipe, run)
     if start_processes().is_main_process:
         calibrate(run.model_folder, task.validation)

@@ -13,8 +13,14 @@ from capsight.errors import CapsightError, PhotoError
 from capsight.io.images import open_photo
 from capsight.io.streaming import in_batches
 from capsight.runtime.devices import compute_dtype, default_device
+from capsight.runtime.hub import fetch_repository, known_pins
 
 BATCH, LARGEST_SIDE = 8, 512
+# What transformers reads of a pinned teacher.
+FILES = (
+    "chat_template.json config.json generation_config.json model.safetensors "
+    "preprocessor_config.json processor_config.json tokenizer.json tokenizer_config.json"
+).split()
 
 
 class Teacher:
@@ -22,12 +28,13 @@ class Teacher:
         """`name` is a Hugging Face repository or a folder. None of its code runs."""
         transformers.logging.set_verbosity_error()
         device, self._max_tokens = default_device(), max_tokens
+        source = fetch_repository(name, FILES) if name in known_pins() else name
         try:
             self._processor: Any = transformers.AutoProcessor.from_pretrained(
-                name, trust_remote_code=False, padding_side="left"
+                source, trust_remote_code=False, padding_side="left"
             )
             model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
-                name, trust_remote_code=False, use_safetensors=True, dtype=compute_dtype(device)
+                source, trust_remote_code=False, use_safetensors=True, dtype=compute_dtype(device)
             )
             content = [{"type": "image"}, {"type": "text", "text": prompt}]
             self._prompt = self._processor.apply_chat_template(

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from capsight.captioning.architecture import Architecture
 from capsight.captioning.loading import load_torch_model
 from capsight.captioning.models.best import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
 from capsight.captioning.models.bridges import GRID, BridgeName
-from capsight.captioning.models.network import Architecture
 from capsight.captioning.models.text import TextModel
 from capsight.captioning.retrieval import PhotoIndex
 from capsight.captioning.search import SearchOptions
@@ -17,15 +17,17 @@ from capsight.captioning.vocabulary import SPECIAL_WORDS, Subwords
 from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError
+from capsight.runtime.hub import pin_of, pinned
 from capsight.runtime.model_folder import QUICK, ModelFolder
 from capsight.training.captioners import style
 from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.warm_start import warm_start
+from capsight.training.run import VERSION
 from capsight.training.task import FineTuning, Indices, Recipe
 from capsight.vision.embeddings import Floats, principal_axes, unit
 from capsight.vision.patches import patch_backbone
 from capsight.vision.quantised import quickest
-from capsight.vision.siglip import SIGLIP
+from capsight.vision.siglip_config import SIGLIP
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ def prepare(
     bridge: BridgeName | None,
     start_from: str | None,
     self_critical: bool,
+    run_version: int = VERSION,
 ) -> tuple[BestTask, Recipe]:
     records = dataset.split("train"), dataset.split("val")
     texts = [caption for record in records[0] for caption in record.captions]
@@ -52,7 +55,10 @@ def prepare(
     english = style.are_made_of(texts, {built_in.vocabulary.plain[t] for t in _familiar(built_in)})
     source = _source(start_from) if start_from else built_in if english else None
     name = backbone_name or (source.config.backbone if source else SIGLIP)
-    backbone = patch_backbone(name, GRID)
+    same_backbone = source is not None and source.config.backbone == name
+    pin = source.config.backbone_pin if same_backbone and isinstance(source, BestModel) else None
+    backbone = patch_backbone(pinned(name, pin), GRID)
+    backbone.key_version = run_version
     if len(records[0]) < FEW_PHOTOS:
         log.warning(
             "With %d training photos, expect the model to repeat their captions and miss other "
@@ -64,13 +70,13 @@ def prepare(
 
     vocabulary = _vocabulary(texts, source)
     tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
-    same_backbone = source is not None and source.config.backbone == name
     # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
     several = min(np.mean(list(map(len, s.captions))) for s in (training, validation)) > 1.5
     by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
     config = BestConfig(
         architecture=_architecture(source, same_backbone, backbone.shape[-1], bridge),
         backbone=name,
+        backbone_pin=pin or pin_of(name),
         preprocessing=backbone.preprocessing,
         search=SearchOptions(
             # The reward for consensus favours a full caption, as a length penalty would.

@@ -17,8 +17,10 @@ from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError
 from capsight.metrics.scores import Scorer
+from capsight.runtime.hub import pin_of
 from capsight.runtime.model_folder import ModelFolder
 from capsight.training.captioners.classic.topics import Topics, fit_topics
+from capsight.training.run import VERSION
 from capsight.training.task import Indices, Recipe, Validation, batch_size_for, even_batches
 from capsight.vision.preprocessing import Preprocessing
 from capsight.vision.resnet import RESNET50, pretrained_resnet
@@ -30,7 +32,9 @@ TOPIC_NOISE = 0.85
 PADDING = -100  # What `cross_entropy` ignores.
 
 
-def prepare(dataset: Dataset, backbone_name: str | None) -> tuple["ClassicTask", Recipe]:
+def prepare(
+    dataset: Dataset, backbone_name: str | None, run_version: int = VERSION
+) -> tuple["ClassicTask", Recipe]:
     name, preprocessing = backbone_name or RESNET50, Preprocessing()
     records = dataset.split("train"), dataset.split("val")
     texts = [caption for record in records[0] for caption in record.captions]
@@ -41,11 +45,13 @@ def prepare(dataset: Dataset, backbone_name: str | None) -> tuple["ClassicTask",
             "captions, so `classic` has no vocabulary. Add captions."
         )
     backbone = pooled_backbone(pretrained_resnet(name), preprocessing)
+    backbone.key_version = run_version
     training, validation = (EncodedSplit.extract(split, backbone) for split in records)
     longest = min(MOST_WORDS, max(len(vocabulary.encode(text)) for text in texts))
     config = ClassicConfig(
         architecture=Architecture(),
         backbone=name,
+        backbone_pin=pin_of(name),
         preprocessing=preprocessing,
         search=SearchOptions(beams=5, length_penalty=1.0, max_length=longest),
     )

@@ -6,7 +6,9 @@ from collections import defaultdict
 from capsight.captioning.models.network import Network
 from capsight.captioning.models.text import TextModel
 from capsight.captioning.vocabulary import Subwords
-from capsight.datasets import Request, find_source, recognise
+from capsight.datasets import MOST_HELD_OUT, Request, find_source, recognise
+from capsight.datasets.finder import PhotoFinder
+from capsight.datasets.splits import held_out_photos
 from capsight.errors import CapsightError
 from capsight.io.text import read_list
 from capsight.runtime.model_folder import QUICK, ModelFolder
@@ -27,15 +29,8 @@ def is_plain_text(request: Request) -> bool:
     return is_text and find_source(request) is None
 
 
-def prepare(request: Request) -> tuple[TextTask, Recipe]:
-    scenes = _scenes(request)
-    if len(scenes) < FEWEST_SCENES:
-        raise CapsightError(
-            f"{request.path} has {len(scenes)} different captions. Give at least {FEWEST_SCENES}, "
-            "one a line; some hundreds work well."
-        )
-    if len(scenes) < ENOUGH_SCENES:
-        log.warning("With %d captions, the model will know only their subjects.", len(scenes))
+def prepare(request: Request, hold_out: bool) -> tuple[TextTask, Recipe]:
+    scenes = training_scenes(request, hold_out)
     source = TextModel.load(ModelFolder(QUICK))
     texts = [text for scene in scenes for text in scene]
     vocabulary = Subwords.from_captions(texts, min_count=1)
@@ -59,12 +54,39 @@ def prepare(request: Request) -> tuple[TextTask, Recipe]:
     return TextTask(TextModel(config, network, vocabulary, datastore), tokens), RECIPE
 
 
-def _scenes(request: Request) -> list[list[str]]:
-    """A line of a text file is a scene. In any other data set, a photo's captions are."""
+def training_scenes(request: Request, hold_out: bool = True) -> list[list[str]]:
+    """Runs that were stored with version 1 of the resume state held no scene out."""
+    scenes, held_out = _scenes(request)
+    if len(scenes) < FEWEST_SCENES:
+        raise CapsightError(
+            f"{request.path} has {len(scenes)} different captions. Give at least {FEWEST_SCENES}, "
+            "one a line; some hundreds work well."
+        )
+    scenes = [scene for n, scene in enumerate(scenes) if not (hold_out and n in held_out)]
+    if len(scenes) < ENOUGH_SCENES:
+        log.warning("With %d captions, the model will know only their subjects.", len(scenes))
+    return scenes
+
+
+def _scenes(request: Request) -> tuple[list[list[str]], set[int]]:
+    """A line of a text file is a scene. In any other data set, a training photo's captions are.
+
+    Also the places of the scenes that `evaluate` would use for validation.
+    """
     if is_plain_text(request):
-        return [[line] for line in dict.fromkeys(read_list(request.path))]
-    captions = defaultdict(list)
-    for entry in recognise(request).entries:
-        if entry.caption.strip() and entry.split in (None, "train"):
-            captions[entry.photo].append(entry.caption)
-    return list(captions.values())
+        return [[line] for line in dict.fromkeys(read_list(request.path))], set()
+    entries = [entry for entry in recognise(request).entries if entry.caption.strip()]
+    finder, captions, groups = PhotoFinder(request), defaultdict(list), {}
+    for entry in (entry for entry in entries if entry.split in (None, "train")):
+        photo = finder.find(entry) or entry.folder / entry.photo
+        captions[photo].append(entry.caption)
+        groups[photo] = entry.group
+    validation = {finder.find(e) or e.folder / e.photo for e in entries if e.split == "val"}
+    if not validation:  # With the photos that are here now, and with all of them.
+        present = {
+            photo: groups[photo] for photo in map(finder.find, entries) if photo and photo in groups
+        }
+        validation = held_out_photos(present, MOST_HELD_OUT) | held_out_photos(
+            groups, MOST_HELD_OUT
+        )
+    return list(captions.values()), {n for n, photo in enumerate(captions) if photo in validation}

@@ -1,0 +1,89 @@
+"""A captioner with no encoder, vocabulary or search must be able to join everything."""
+
+import numpy as np
+import pytest
+from fastapi.testclient import TestClient
+from PIL import Image, ImageStat
+from support import sample_photo
+
+import capsight as package
+from capsight.captioning import occlusion
+from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
+from capsight.datasets import Request, read_dataset
+from capsight.errors import CapsightError, PhotoError
+from capsight.evaluation.captions import evaluate
+from capsight.web.app import build_app
+from capsight.web.guards import Limits
+
+COLOURS = ["red", "green", "blue"]
+
+
+class ColourNamer:
+    least_size = 30
+
+    def __init__(self, threads=None):
+        self.threads = threads
+
+    def fit(self, image):
+        return image.resize((42, 28))
+
+    def describer(self, options):
+        if options.keywords:
+            raise CapsightError("no keywords")
+        return lambda images: [self.describe(ImageStat.Stat(image).mean) for image in images]
+
+    def describe(self, means):
+        if not any(means):
+            return PhotoError("too dark")
+        return Description(f"mostly {COLOURS[np.argmax(means)]}", 0.5, embedding=np.array(means))
+
+    def word_scores(self, images, caption):
+        """The colour's word hangs on the top left corner."""
+        return caption.split(), np.array([[0, image.getpixel((0, 0))[0] / 25] for image in images])
+
+
+def flat(colour):
+    return Image.new("RGB", (60, 40), colour)
+
+
+@pytest.mark.parametrize("threads", [None, 2])
+def test_results_keep_their_order_and_a_failure_stays_with_its_photo(threads):
+    pipeline = Pipeline(ColourNamer(threads))
+    results = pipeline.caption([flat("red"), flat("black"), "missing.jpg", flat("blue")] * 9)
+    assert [r.caption for r in results] == ["mostly red", None, None, "mostly blue"] * 9
+    assert results[1].error == "too dark"
+    [(_, said)] = pipeline.describe([flat("red")], CaptionOptions())
+    assert said.embedding.tolist() == [255, 0, 0]
+    with pytest.raises(CapsightError, match="no keywords"):
+        pipeline.run([], CaptionOptions(keywords=True))
+
+
+def test_it_is_evaluated(tmp_path):
+    for colour in [*COLOURS, "black"]:
+        flat(colour).save(tmp_path / f"{colour}.png")
+    rows = "".join(f"{colour}.png,mostly {colour},val\n" for colour in [*COLOURS, "black"])
+    (tmp_path / "captions.csv").write_text("image,caption,split\n" + rows)
+    dataset = read_dataset(Request(tmp_path))
+    summary = evaluate(dataset, "val", Pipeline(ColourNamer()), CaptionOptions(), None).summary()
+    assert (summary["count"], summary["bleu2"]) == (3, pytest.approx(100))
+
+
+def test_it_is_explained_and_served(tmp_path):
+    (image := flat("maroon")).paste("red", (0, 0, 9, 9))
+    image.save(photo := tmp_path / "a.png")
+    pipeline = Pipeline(ColourNamer())
+    found = occlusion.explain(pipeline.captioner, pipeline.read(photo))
+    assert not found.maps[0].any()
+    assert found.maps[1].argmax() == 0 < found.maps[1].max()
+    client = TestClient(build_app(pipeline, lambda: None, Limits(None, 10**6, 4)))
+    for route in ("/caption", "/explain"):
+        answer = client.post(route, files={"file": photo.read_bytes()})
+        assert answer.json()["caption"] == "mostly red"
+
+
+def test_one_word_is_one_keyword_and_the_embedding_is_kept(released):
+    pipeline = package.load(released / "text")
+    [result] = pipeline.caption(sample_photo(), keywords="cat")
+    assert result.keywords == ["cat"]
+    [(_, said)] = pipeline.describe([sample_photo()], CaptionOptions())
+    assert said.embedding.shape == (32,)
