@@ -2,6 +2,7 @@
 
 import hashlib
 import stat
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,8 @@ from typing import Any
 from capsight.archive.splices import Splice, spliced
 from capsight.errors import CapsightError
 from capsight.io.atomic import replacing
+
+_HASHED_BYTES = 2**17
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,11 @@ def read_if_there(file: Path) -> bytes | None:
 
 
 def digest(content: bytes | None) -> bytes | None:
-    return None if content is None else hashlib.blake2b(content, digest_size=16).digest()
+    """Metadata and text are hashed. A checksum serves for the image data, and is much faster."""
+    if content is None:
+        return None
+    head, rest = content[:_HASHED_BYTES], memoryview(content)[_HASHED_BYTES:]
+    return hashlib.blake2b(head, digest_size=16).digest() + zlib.crc32(rest).to_bytes(4)
 
 
 def refuse_read_only(file: Path) -> None:

@@ -32,8 +32,7 @@ def read_corrections(file: Path) -> dict[Path, Words]:
             continue
         if photo in found and found[photo].caption != caption:
             raise CapsightError(f"{file} has two different captions for {name}. Keep one.")
-        has_keywords = "keywords" in table.columns
-        found[photo] = Words(caption, _keywords(row.get("keywords")) if has_keywords else None)
+        found[photo] = Words(caption, _keywords(row["keywords"]) if "keywords" in row else None)
     if held:
         log.warning(
             "Held back %d rows that are marked `review`. Clear the mark to write them.", held

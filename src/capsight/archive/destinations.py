@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from capsight.archive.changes import Change
 from capsight.archive.record import Record
@@ -16,6 +16,11 @@ log = logging.getLogger(__name__)
 MOST_REPEATS = 10  # Of one remark. The rest are counted.
 
 
+class Plan(NamedTuple):
+    kept: Words | None  # The caption that is there, if it stays.
+    changes: list[Change]
+
+
 class Destination(Protocol):
     def file_of(self, photo: Path) -> Path:
         """Photos for which this is the same share one caption."""
@@ -23,11 +28,8 @@ class Destination(Protocol):
     def wants(self, photo: Path) -> bool:
         """False if no caption could change anything."""
 
-    def kept(self, photo: Path) -> Words | None:
-        """The caption that is there, if it stays."""
-
-    def changes(self, photo: Path, words: Words) -> list[Change]:
-        """Empty if the files hold these words already."""
+    def plan(self, photo: Path, words: Words | None) -> Plan:
+        """Without words, nothing changes."""
 
 
 class Destinations:
@@ -65,8 +67,9 @@ class Destinations:
         with self._record.lock:
             for destination in self._of(photo):
                 try:
-                    kept = kept or destination.kept(photo)
-                    for change in destination.changes(photo, words) if words else ():
+                    plan = destination.plan(photo, words)
+                    kept = kept or plan.kept
+                    for change in plan.changes:
                         self._record.write(change, photo)
                         self._announce(change)
                 except OSError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from capsight.archive.changes import Change, read_if_there, whole
+from capsight.archive.destinations import Plan
 from capsight.archive.record import Record
 from capsight.archive.words import Replacing, Words
 from capsight.errors import CapsightError
@@ -62,28 +63,8 @@ class TextSidecar:
         old = read_if_there(self.file_of(photo)) or b""
         return self.existing != "keep" or not old.strip() or bool(self._replaceable(photo, old))
 
-    def kept(self, photo: Path) -> Words | None:
-        if self.wants(photo):
-            return None
-        file = self.file_of(photo)
-        old, text = file.read_bytes(), read_text(file).strip()
-        written, trigger = self._written(photo, old), self._trigger_in(file, text)
-        keywords = written.keywords if written and not written.after else ()
-        caption = text.removeprefix(_lead(trigger)).removesuffix(", ".join(["", *keywords]))
-        if self.results and self.replacing is not Replacing.MODELS_AND_CORRECTIONS:
-            listed = Parts(trigger, caption=caption, keywords=keywords)
-            self.record.add_listing(self.results, photo, old, asdict(listed))
-        return Words(caption, keywords)
-
-    def changes(self, photo: Path, words: Words) -> list[Change]:
-        file = self.file_of(photo)
-        old = read_if_there(file)
-        if not (parts := self._parts(photo, old or b"", words)):
-            return []
-        new = f"{parts.text}\n".encode()
-        if old and old.removeprefix(b"\xef\xbb\xbf").split() == new.split():
-            return []
-        return [Change(file, old, whole(old, new), {"text": asdict(parts)}, self.keep_time)]
+    def plan(self, photo: Path, words: Words | None) -> Plan:
+        return Plan(self._kept(photo), self._changes(photo, words) if words else [])
 
     def with_triggers_of(self, rows: Mapping[Path, Words]) -> "TextSidecar":
         """Finds the triggers of sidecars that the record does not know.
@@ -99,6 +80,29 @@ class TextSidecar:
                 proven |= {lead} if rest.strip() == words.caption.strip() else set()
         is_shared = len(leads) == 1 and leads.total() > 1
         return replace(self, known_triggers=frozenset(leads if is_shared else proven) - {""})
+
+    def _kept(self, photo: Path) -> Words | None:
+        if self.wants(photo):
+            return None
+        file = self.file_of(photo)
+        old, text = file.read_bytes(), read_text(file).strip()
+        written, trigger = self._written(photo, old), self._trigger_in(file, text)
+        keywords = written.keywords if written and not written.after else ()
+        caption = text.removeprefix(_lead(trigger)).removesuffix(", ".join(["", *keywords]))
+        if self.results and self.replacing is not Replacing.MODELS_AND_CORRECTIONS:
+            listed = Parts(trigger, caption=caption, keywords=keywords)
+            self.record.add_listing(self.results, photo, old, asdict(listed))
+        return Words(caption, keywords)
+
+    def _changes(self, photo: Path, words: Words) -> list[Change]:
+        file = self.file_of(photo)
+        old = read_if_there(file)
+        if not (parts := self._parts(photo, old or b"", words)):
+            return []
+        new = f"{parts.text}\n".encode()
+        if old and old.removeprefix(b"\xef\xbb\xbf").split() == new.split():
+            return []
+        return [Change(file, old, whole(old, new), {"text": asdict(parts)}, self.keep_time)]
 
     def _parts(self, photo: Path, old: bytes, words: Words) -> Parts | None:
         """None if the sidecar stays as it is."""

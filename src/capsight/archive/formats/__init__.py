@@ -40,7 +40,8 @@ def read_blocks(photo: Path) -> Blocks:
     """The image data stays on the disk."""
     if not photo.stat().st_size:
         return Blocks()
-    with photo.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+    # A private mapping, since some FUSE file systems refuse a shared one.
+    with photo.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as content:
         return blocks_of(content)
 
 

@@ -48,7 +48,7 @@ def matches(content: Content) -> bool:
 
 
 def blocks(content: Content) -> Blocks:
-    header = list(takewhile(lambda segment: segment.marker != SOS, _segments(content)))
+    header = _header(content)
 
     def payloads(kind: tuple[int, bytes]) -> list[bytes]:
         return [segment.data[len(kind[1]) :] for segment in header if segment.holds(kind)]
@@ -94,7 +94,9 @@ def splices(content: bytes, packet: bytes) -> list[Splice]:
 
 def outside_xmp(content: bytes) -> list[object]:
     """The bytes around the packet, with MPF's sizes and offsets taken from the file's end."""
-    segments, rest = list(_segments(content)), bytearray(content)
+    segments = _header(content)
+    end = max((segment.end for segment in segments), default=0)
+    rest = bytearray(content[:end])
     targets: list[object] = []
     for image in _images(segments):
         rest[image.field : image.field + 8] = bytes(8)
@@ -105,7 +107,7 @@ def outside_xmp(content: bytes) -> list[object]:
     for segment in reversed(segments):
         if segment.holds(XMP):
             del rest[segment.start : segment.end]
-    return [rest, *targets]
+    return [rest, content[end:], *targets]
 
 
 def _segments(content: Content) -> Iterator[Segment]:
@@ -118,6 +120,10 @@ def _segments(content: Content) -> Iterator[Segment]:
         yield Segment(marker, start, position, content[start + 4 : position])
         if marker == EOI:
             return
+
+
+def _header(content: Content) -> list[Segment]:
+    return list(takewhile(lambda segment: segment.marker != SOS, _segments(content)))
 
 
 def _place(segments: list[Segment]) -> tuple[int, int]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from capsight.archive import formats
 from capsight.archive.changes import Change, read_if_there
+from capsight.archive.destinations import Plan
 from capsight.archive.formats.blocks import NO_CONTAINER, SIGNED, Unsupported
 from capsight.archive.words import Replacing, Words
 from capsight.archive.xmp import fields
@@ -19,6 +20,7 @@ from capsight.errors import CapsightError
 from capsight.io.discovery import RAW_SUFFIXES
 
 _EMBEDDING_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp")
+_LIGHTROOM_SUFFIXES = RAW_SUFFIXES - {".dng"}
 _LIGHTROOM_IGNORES = "Lightroom reads no sidecar of this format, only of a camera maker's RAW"
 
 
@@ -38,10 +40,15 @@ class Xmp:
         held = _holdings(photo)
         if not held.captions and not all(map(held.persons, fields.TEXT_FIELDS)):
             return True  # The usual case, which needs no more of the file than its metadata.
-        return bool(self.changes(photo, Words("?", () if self.adds_keywords else None)))
+        return bool(self.plan(photo, Words("?", () if self.adds_keywords else None)).changes)
 
-    def kept(self, photo: Path) -> Words | None:
-        held = _holdings(photo)
+    def plan(self, photo: Path, words: Words | None) -> Plan:
+        is_left_alone = self.habit or photo.suffix.lower() in RAW_SUFFIXES
+        content = None if is_left_alone else formats.read_if_embedding(photo)
+        held = _holdings(photo, content)
+        return Plan(self._kept(held), self._changes(photo, content, held, words) if words else [])
+
+    def _kept(self, held: Holdings) -> Words | None:
         caption = next(filter(None, map(held.our_caption, fields.TEXT_FIELDS)), "")
         if all(map(held.persons, fields.TEXT_FIELDS)):
             caption = held.persons(Property.DESCRIPTION)[0].text
@@ -50,19 +57,19 @@ class Xmp:
         is_tagged = held.texts(Property.TAGGED)
         return Words(caption, tuple(held.texts(Property.OUR_KEYWORDS)) if is_tagged else None)
 
-    def changes(self, photo: Path, words: Words) -> list[Change]:
-        sidecar, is_raw = self._sidecar_of(photo), photo.suffix.lower() in RAW_SUFFIXES
+    def _changes(
+        self, photo: Path, content: bytes | None, held: Holdings, words: Words
+    ) -> list[Change]:
+        sidecar = self._sidecar_of(photo)
         if self.habit:
-            is_ignored = self.habit == "lightroom" and (
-                not is_raw or photo.suffix.lower() == ".dng"
-            )
-            return self._beside(sidecar, _holdings(photo), words, _LIGHTROOM_IGNORES * is_ignored)
-        content = None if is_raw else formats.read_if_embedding(photo)
-        held = _holdings(photo, content)
+            is_read = self.habit != "lightroom" or photo.suffix.lower() in _LIGHTROOM_SUFFIXES
+            return self._beside(sidecar, held, words, "" if is_read else _LIGHTROOM_IGNORES)
         try:
             inside = self._inside(photo, content, held, words)
         except Unsupported as reason:
-            return self._beside(sidecar, held, words, f"Written as a sidecar, since {reason}")
+            return self._beside(
+                sidecar, held, words, f"A sidecar, since the photo must stay as it is: {reason}"
+            )
         # Galleries prefer a sidecar, so an earlier caption in one would hide the new one.
         is_ours = sidecar in held.sidecars and held.sidecars[sidecar][Property.OUR_CAPTIONS]
         return inside + (self._beside(sidecar, held, words) if is_ours else [])
