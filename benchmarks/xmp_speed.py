@@ -1,37 +1,62 @@
-"""`caption --xmp` against plain `caption`, as whole commands on fresh copies of the photos."""
+"""Captioning with `--xmp` against plain captioning, on fresh copies and with the model loaded."""
 
 import os
 import shutil
-import statistics
 import tempfile
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
-from timing import full_size_photos, measured
+from timing import full_size_photos, interleaved
 
-ROUNDS, LARGE_PHOTOS, LARGE_SIZE = 3, 40, (4000, 3000)
+from capsight.archive.destinations import Destinations
+from capsight.archive.record import open_record
+from capsight.archive.words import Words
+from capsight.archive.xmp.destination import Xmp
+from capsight.captioning.loading import load_pipeline
+from capsight.captioning.pipeline import CaptionOptions
+
+ROUNDS, PHOTOS, LARGE_SIZE = 5, 12, (4000, 3000)
+pipeline = load_pipeline(None, "normal")
 
 
-def compare(name, source, scratch):
-    def seconds(*flags):
-        album = shutil.copytree(source, tempfile.mkdtemp(dir=scratch), dirs_exist_ok=True)
-        os.sync()
-        return measured("caption", album, *flags)[0]
+def compare(name, photos, scratch):
+    def copies():
+        album = Path(tempfile.mkdtemp(dir=scratch))
+        return [shutil.copyfile(photo, album / f"{n}.jpg") for n, photo in enumerate(photos)]
 
-    rounds = [(seconds(), seconds("--xmp")) for _ in range(ROUNDS)]
-    plain, xmp = map(statistics.median, zip(*rounds, strict=True))
-    print(f"{name}: {xmp:.1f} s with --xmp against {plain:.1f} s, {xmp / plain:.2f}x")
+    def plain():
+        list(pipeline.run(photos, CaptionOptions()))
+
+    def with_xmp():
+        with open_record() as record:
+            destinations = Destinations([Xmp()], album := albums.pop(), record)
+            wanted = list(filter(destinations.any_wants, album))
+            assert wanted == album
+            for result in pipeline.run(wanted, CaptionOptions()):
+                destinations.write(Path(result.path), Words(result.caption))
+
+    albums = [copies() for _ in range(ROUNDS + 1)]
+    os.sync()
+    times = interleaved({"plain": plain, "xmp": with_xmp}, ROUNDS)
+    rates = {job: len(photos) / taken for job, taken in times.items()}
+    ratio = times["xmp"] / times["plain"]
+    print(
+        f"{name}: {rates['xmp']:.1f} a second against {rates['plain']:.1f}, {ratio:.2f}x the time"
+    )
+
+
+def enlarged(photo, file):
+    """With a sensor's noise, which gives the file a camera's size."""
+    pixels = np.asarray(Image.open(photo).convert("RGB").resize(LARGE_SIZE))
+    noise = np.random.default_rng(0).integers(8, size=pixels.shape, dtype=np.uint8)
+    Image.fromarray(pixels ^ noise).save(file, quality=96)
+    return file
 
 
 with tempfile.TemporaryDirectory() as scratch:
     os.environ["CAPSIGHT_DATA"] = scratch
-    small, large, photos = Path(scratch, "small"), Path(scratch, "large"), full_size_photos()
-    small.mkdir()
-    large.mkdir()
-    for photo in photos:
-        shutil.copyfile(photo, small / photo.name)
-    for photo in photos[:LARGE_PHOTOS]:
-        Image.open(photo).resize(LARGE_SIZE).save(large / photo.name, quality=98)
-    measured("caption", photos[0])  # Fills the cache.
-    compare(f"{len(photos)} COCO photos", small, scratch)
-    compare(f"{LARGE_PHOTOS} photos of 12 megapixels", large, scratch)
+    photos = full_size_photos()[:PHOTOS]
+    compare("COCO photos", photos, scratch)
+    large = enlarged(photos[0], Path(scratch, "large.jpg"))
+    compare(f"12 megapixels, {large.stat().st_size / 1e6:.1f} MB", [large] * PHOTOS, scratch)

@@ -84,6 +84,19 @@ def test_moved_and_renamed_files_are_found_but_copies_stay(album):
     assert not (moved / "b.txt").exists()
 
 
+def test_photos_that_swapped_their_names(tmp_path):
+    one, other = photos = [tmp_path / "a.jpg", tmp_path / "b.jpg"]
+    for seed, photo in enumerate(photos):
+        picture(seed).save(photo)
+    original = [photo.read_bytes() for photo in photos]
+    apply(photos, "--xmp").ok()
+    aside = one.rename(tmp_path / "aside.jpg")
+    other.rename(one)
+    aside.rename(other)
+    capsight("undo", tmp_path).ok()
+    assert [other.read_bytes(), one.read_bytes()] == original
+
+
 def test_text_that_a_person_changed_since_stays(album):
     write(album)
     (album / "b.txt").write_text("A cat. Ours.")

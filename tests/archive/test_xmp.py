@@ -144,6 +144,22 @@ def test_a_correction_reaches_our_sidecar_too(photo):
         assert texts(file, Property.DESCRIPTION) == ["Right."]
 
 
+def test_a_jpegs_correction_leaves_the_sidecar_of_its_raw_twin(photo):
+    picture().save(raw := photo.with_suffix(".NEF"), "TIFF")
+    model_writes(raw, "Raw.", habit="lightroom")
+    apply(photo, "--xmp", caption="Right.").ok()
+    assert texts(photo, Property.DESCRIPTION) == ["Right."]
+    assert texts(photo.with_suffix(".xmp"), Property.DESCRIPTION) == ["Raw."]
+
+
+def test_a_name_too_long_for_a_sidecar_fails_alone(photo):
+    photos = [photo.with_name("a" * 251 + suffix) for suffix in (".tif", ".jpg")]
+    for long in photos:
+        picture().save(long)
+    assert apply(photos, "--xmp").status == 1
+    assert texts(photos[1], Property.DESCRIPTION) == [CAPTION]
+
+
 @needs_exiftool
 def test_a_persons_later_edits_stay(photo):
     model_writes(photo, "First.", ("dog",))
@@ -169,10 +185,11 @@ def test_a_second_run_wants_nothing(photo, keywords, options):
 
 def as_version_1_wrote(attributes=""):
     namespaces = (
-        'xmlns:iptc="http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/" '
+        'xmlns:xml="http://www.w3.org/XML/1998/namespace" '
+        'xmlns:Iptc4xmpCore="http://iptc.org/std/Iptc4xmpCore/1.0/xmlns/" '
         'xmlns:capsight="urn:capsight:xmp:1/" '
     )
-    fields = ("iptc:AltTextAccessibility", "dc:description")
+    fields = ("Iptc4xmpCore:AltTextAccessibility", "dc:description")
     properties = [make.array(field, "Old &amp; grey.", kind="Alt") for field in fields]
     properties.append(make.array("capsight:Caption", "Old &amp; grey."))
     return make.packet("".join(properties), namespaces + attributes, padding=2000)

@@ -22,6 +22,7 @@ from filelock import FileLock
 from capsight.archive.changes import Change, digest, refuse_read_only, replace_unchanged
 from capsight.archive.splices import Splice, inverse, spliced
 from capsight.errors import CapsightError
+from capsight.io.discovery import is_photo_name
 from capsight.io.places import data_folder
 
 VERSION = 1
@@ -101,7 +102,7 @@ class Record:
     def moved(self, file: Path, content: bytes) -> Entry | None:
         """The change that gave this content to a file that is now gone, if that is not in doubt."""
         entries = self._entries("size = ? AND after = ?", len(content), digest(content))
-        gone = [entry for entry in entries if not entry.file.exists()]
+        gone = [entry for entry in entries if _has_left(entry)]
         shared = [_shared_ending(file, entry.file) for entry in gone]
         most = max(shared, default=0)
         nearest = [entry for entry, count in zip(gone, shared, strict=True) if count == most]
@@ -191,6 +192,13 @@ def _prepare(database: sqlite3.Connection, file: Path) -> None:
     elif version != VERSION:
         raise CapsightError(f"{file} has format version {version}. Upgrade Capsight to use it.")
     database.execute("PRAGMA synchronous = FULL")  # The entry must outlast a power cut.
+
+
+def _has_left(entry: Entry) -> bool:
+    """Another photo may have taken its name. Other text under its name is more likely an edit."""
+    if not entry.file.exists():
+        return True
+    return is_photo_name(entry.file.name) and digest(entry.file.read_bytes()) != entry.after
 
 
 def _shared_ending(one: Path, other: Path) -> int:

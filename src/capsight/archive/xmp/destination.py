@@ -1,5 +1,6 @@
 """Writes XMP into a photo where nothing else changes by it, and otherwise into a sidecar."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from capsight.archive.xmp.holdings import Holdings
 from capsight.archive.xmp.packet import Packet
 from capsight.archive.xmp.properties import Property
 from capsight.errors import CapsightError
-from capsight.io.discovery import RAW_SUFFIXES
+from capsight.io.discovery import RAW_SUFFIXES, is_photo_name
 
 _EMBEDDING_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".webp")
 _LIGHTROOM_SUFFIXES = RAW_SUFFIXES - {".dng"}
@@ -54,8 +55,7 @@ class Xmp:
             caption = held.persons(Property.DESCRIPTION)[0].text
         elif not caption or fields.replaces(held, self.replacing):
             return None
-        is_tagged = held.texts(Property.TAGGED)
-        return Words(caption, tuple(held.texts(Property.OUR_KEYWORDS)) if is_tagged else None)
+        return Words(caption, held.our_keywords)
 
     def _changes(
         self, photo: Path, content: bytes | None, held: Holdings, words: Words
@@ -67,12 +67,13 @@ class Xmp:
         try:
             inside = self._inside(photo, content, held, words)
         except Unsupported as reason:
-            return self._beside(
-                sidecar, held, words, f"A sidecar, since the photo must stay as it is: {reason}"
-            )
+            remark = f"A sidecar, since the photo must stay as it is: {reason}"
+            return self._beside(sidecar, held, words, remark)
         # Galleries prefer a sidecar, so an earlier caption in one would hide the new one.
         is_ours = sidecar in held.sidecars and held.sidecars[sidecar][Property.OUR_CAPTIONS]
-        return inside + (self._beside(sidecar, held, words) if is_ours else [])
+        if is_ours and not _is_a_raw_files(sidecar):
+            return inside + self._beside(sidecar, held, words)
+        return inside
 
     def _inside(self, photo: Path, old: bytes | None, held: Holdings, words: Words) -> list[Change]:
         if old is None:
@@ -80,7 +81,7 @@ class Xmp:
         packet = packet_of(old)
         if not (values := fields.changes(held, packet, words, self.replacing, is_sidecar=False)):
             return []
-        if packet[Property.PROVENANCE] or photo.with_suffix(".c2pa").exists():
+        if packet[Property.PROVENANCE] or _exists(photo.with_suffix(".c2pa")):
             raise Unsupported(SIGNED)  # By a manifest that lies outside it.
         new = packet.updated(values)
         keep_time = self.keep_time or not held.has_capture_date
@@ -103,7 +104,7 @@ class Xmp:
         names = _sidecar_names(photo)
         if self.habit == "lightroom":
             names = [name for name in names if name.stem == photo.stem]
-        return next(filter(Path.exists, names), names[0])
+        return next(filter(_exists, names), names[0])
 
 
 def _sidecar_names(photo: Path) -> list[Path]:
@@ -112,9 +113,20 @@ def _sidecar_names(photo: Path) -> list[Path]:
     return [photo.with_name(stem + suffix) for stem in stems for suffix in (".xmp", ".XMP")]
 
 
+def _is_a_raw_files(sidecar: Path) -> bool:
+    """A camera that stores RAW and JPEG gives both one name, and photo.xmp is then the RAW's."""
+    suffixes = (*RAW_SUFFIXES, *map(str.upper, RAW_SUFFIXES))
+    is_short = not is_photo_name(sidecar.stem)
+    return is_short and any(_exists(sidecar.with_suffix(suffix)) for suffix in suffixes)
+
+
+def _exists(file: Path) -> bool:
+    return os.path.exists(file)  # noqa: PTH110 - `Path.exists` raises on a name that is too long.
+
+
 def _holdings(photo: Path, content: bytes | None = None) -> Holdings:
     sidecars = {}
-    for file in filter(Path.exists, _sidecar_names(photo)):
+    for file in filter(_exists, _sidecar_names(photo)):
         with _leaving_alone(file):
             sidecars[file] = Packet(file.read_bytes())
     with _leaving_alone(photo):

@@ -36,10 +36,10 @@ def changes(
     if values and description and is_needed and not any(map(held.is_a_persons, preferred)):
         values[Property.IMAGE_DESCRIPTION] = [Item(description[0].text, DEFAULT_LANGUAGE)]
     if words.keywords is not None:
-        if replaces(held, replacing) or not held.texts(Property.TAGGED):
+        if replaces(held, replacing) or held.our_keywords is None:
             values |= keyword_values(held, target, list(filter(None, map(_line, words.keywords))))
         elif not target[Property.TAGGED]:
-            values |= keyword_values(held, target, held.texts(Property.OUR_KEYWORDS))
+            values |= keyword_values(held, target, held.our_keywords)
     return {name: items for name, items in values.items() if items != target[name]}
 
 

@@ -46,6 +46,12 @@ class Holdings:
         dates = [*_decoded(exif(Base.DateTimeOriginal)), *self.texts(Property.CAPTURE_DATE)]
         self.has_capture_date = any(map(_DATE.match, dates))
 
+    @property
+    def our_keywords(self) -> tuple[str, ...] | None:
+        """None if Capsight has not looked for any."""
+        tagged = (packet for packet in self._packets if packet[Property.TAGGED])
+        return next((tuple(packet.texts(Property.OUR_KEYWORDS)) for packet in tagged), None)
+
     def items(self, wanted: Property) -> list[Item]:
         """As a gallery sees it: from the first packet that has it, and sidecars come first."""
         return next((packet[wanted] for packet in self._packets if packet.texts(wanted)), [])
