@@ -39,15 +39,15 @@ def test_cached_steps_equal_a_packed_row(network):
     np.testing.assert_allclose(decoding.step(np.array([6, 4])), whole[2, [5, 2]], atol=1e-5)
 
 
-def test_the_lean_loss_equals_cross_entropy():
+def test_the_fast_loss_equals_cross_entropy():
     logits, targets = (
         torch.randn(2, 3, 7, requires_grad=True),
         torch.tensor([[1, 6, -1], [0, 2, 2]]),
     )
     plain = torch.nn.functional.cross_entropy(logits.mT, targets, ignore_index=-1, reduction="none")
-    lean, weights = token_losses(logits, targets), torch.randn(2, 3)
-    torch.testing.assert_close(lean, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(x, logits, weights) for x in (lean, plain)))
+    fast, weights = token_losses(logits, targets), torch.randn(2, 3)
+    torch.testing.assert_close(fast, plain)
+    torch.testing.assert_close(*(torch.autograd.grad(x, logits, weights) for x in (fast, plain)))
 
 
 @given(

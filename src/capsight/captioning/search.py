@@ -193,9 +193,8 @@ def different(captions: Iterable[str], count: int) -> list[str]:
     remaining, chosen = list(dict.fromkeys(captions)), list[str]()
 
     def too_like(caption: str) -> bool:
-        words = set(words_of(caption))
-        others = (set(words_of(other)) for other in chosen)
-        return any(len(words & other) > 0.7 * len(words | other) for other in others)
+        pairs = ((set(words_of(caption)), set(words_of(other))) for other in chosen)
+        return any(len(words & other) > 0.7 * len(words | other) for words, other in pairs)
 
     while remaining and len(chosen) < count:
         chosen.append(min(remaining, key=too_like))

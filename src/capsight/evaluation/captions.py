@@ -19,7 +19,7 @@ from capsight.progress import progress_bar
 
 log = logging.getLogger(__name__)
 
-CONSTANT_CANDIDATES, CONSTANT_JUDGES = 50, 200
+CONSTANT_CANDIDATES, CONSTANT_PHOTOS = 50, 200
 
 
 @dataclass(frozen=True)
@@ -93,10 +93,10 @@ def _described(
 
 def _constant_caption(records: list[Record]) -> str:
     """Of the most repeated captions, the one with the best CIDEr on a sample of the photos."""
-    judges = records[:: max(1, len(records) // CONSTANT_JUDGES)]
-    scorer = Scorer([record.captions for record in judges])
+    sample = records[:: max(1, len(records) // CONSTANT_PHOTOS)]
+    scorer = Scorer([record.captions for record in sample])
     counts = Counter(caption for record in records for caption in record.captions)
     return max(
         (caption for caption, _ in counts.most_common(CONSTANT_CANDIDATES)),
-        key=lambda caption: scorer([caption] * len(judges)).totals()["cider"],
+        key=lambda caption: scorer([caption] * len(sample)).totals()["cider"],
     )

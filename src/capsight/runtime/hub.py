@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from capsight.errors import CapsightError
 from capsight.io.atomic import write_atomically
@@ -21,7 +21,7 @@ class Pin(BaseModel):
     """One version of a repository."""
 
     revision: str | None  # Where to look first. The hashes decide.
-    files: dict[str, str]  # Each one's SHA-256.
+    files: dict[str, str] = Field(min_length=1)  # Each one's SHA-256.
     towers: dict[str, str] = {}  # Likewise of the weights under a key prefix, cut out as a file.
 
 
@@ -51,10 +51,10 @@ def fetch_repository(
     if missing := [file for file in files if not (folder / file).is_file()]:
         raise CapsightError(f"{folder} lacks {', '.join(missing)}. Copy it again, whole.")
     if changed := _changed(folder, files, pin):
+        remedy = "Delete it to download it again" if _revision_of(folder) else "Supply that one"
         raise CapsightError(
-            f"{folder / changed[0]} is not the {changed[0]} of {name} that this model was made "
-            "with: it is damaged, or another version. Delete it to download it again, or put the "
-            "original in its place."
+            f"{(folder / changed[0]).resolve()} is not the {changed[0]} of {name} that this model "
+            f"was made with: it is damaged, or another version. {remedy}."
         )
     return folder
 
@@ -82,8 +82,7 @@ def pin_of(name: str) -> Pin | None:
         return None
     folder = fetch_repository(name, [WEIGHTS])
     files = [file for file in (CONFIG, PROCESSOR, WEIGHTS) if (folder / file).is_file()]
-    revision = folder.name if folder.parent.name == "snapshots" else None
-    return Pin(revision=revision, files={file: file_hash(folder / file) for file in files})
+    return Pin(revision=_revision_of(folder), files={f: file_hash(folder / f) for f in files})
 
 
 def pinned(name: str, pin: Pin | None) -> str:
@@ -118,6 +117,10 @@ def offline_advice(name: str, files: Sequence[str]) -> Iterator[None]:
             f"({type(error).__name__}). Check the name and the network. To work offline, copy "
             f"its {', '.join(files)} into FOLDER/{name}/ and set CAPSIGHT_MODELS=FOLDER."
         ) from error
+
+
+def _revision_of(folder: Path) -> str | None:
+    return folder.name if folder.parent.name == "snapshots" else None
 
 
 def _is_path(name: str) -> bool:

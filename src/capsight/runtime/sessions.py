@@ -1,9 +1,11 @@
 """Graphs, run by ONNX Runtime."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import onnxruntime
 import psutil
 from numpy.typing import NDArray
@@ -44,3 +46,31 @@ class Graph:
 
     def __call__(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
         return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+
+
+class GraphStepper:
+    """The graphs take one photo, since a batch would share int8's scales. Several run in turn."""
+
+    def __init__(self, folder: ModelFolder) -> None:
+        self._start, self._step = Graph.load(folder, START), Graph.load(folder, STEP)
+
+    def start(self, inputs: NDArray[Any]) -> Sequence[NDArray[Any]]:
+        """The inputs stay among the photos' parts, so that `step` can count the photos."""
+        return [*_joined([self._start(one) for one in inputs[:, None]]), inputs[:, :1]]
+
+    def step(
+        self, tokens: NDArray[np.int64], state: NDArray[Any], *photos: NDArray[Any]
+    ) -> tuple[NDArray[np.float32], NDArray[Any]]:
+        parts, count = (tokens, state, *photos[:-1]), len(photos[-1])
+        shares = zip(
+            *(part.reshape(count, len(part) // count, *part.shape[1:]) for part in parts),
+            strict=True,
+        )
+        scores, state = _joined([self._step(*share) for share in shares])
+        return scores, state
+
+
+def _joined(outputs: list[list[NDArray[Any]]]) -> list[NDArray[Any]]:
+    if len(outputs) == 1:
+        return outputs[0]
+    return [np.concatenate(parts) for parts in zip(*outputs, strict=True)]

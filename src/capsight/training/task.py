@@ -56,7 +56,6 @@ class Recipe:
     epochs: int
     learning_rate: float
     weight_decay: float = 0.0
-    betas: tuple[float, float] = (0.9, 0.98)
     warmup: float = 0.04  # Of all steps.
     max_gradient_norm: float | None = 1.0
     patience: int | None = None  # Epochs without a better validation, before the run stops.
@@ -68,7 +67,7 @@ class Recipe:
             {"params": [w for w in trained if w.ndim > 1], "weight_decay": self.weight_decay},
             {"params": [w for w in trained if w.ndim <= 1], "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, self.learning_rate, self.betas, fused=True)
+        return torch.optim.AdamW(groups, self.learning_rate, betas=(0.9, 0.98), fused=True)
 
     def fine_tuning_epochs(self, epochs: int | None) -> int:
         return int(self.fine_tuning.share * (epochs or self.epochs)) if self.fine_tuning else 0

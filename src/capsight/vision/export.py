@@ -13,10 +13,11 @@ from capsight.vision.siglip_graph import siglip_encoder
 def encoder_graph(backbone: Backbone, int8: bool) -> bytes:
     """`backbone` is in float32."""
     network, preprocessing = backbone.network.cpu(), backbone.preprocessing
-    centred = preprocessing.mean == preprocessing.std == (0.5, 0.5, 0.5)
-    if centred and isinstance(network, PatchTokens) and isinstance(network.tower, ImageTower):
-        weights, sizes = network.tower.state_dict(), network.tower.sizes
-        return siglip_encoder(lambda key: weights[key].numpy(), sizes, network.grid, int8)
+    if isinstance(network, PatchTokens) and isinstance(tower := network.tower, ImageTower):
+        weights, sizes = tower.state_dict(), tower.sizes
+        whole_patches = sizes.image_size % sizes.patch_size == 0
+        if whole_patches and preprocessing.mean == preprocessing.std == (0.5, 0.5, 0.5):
+            return siglip_encoder(lambda key: weights[key].numpy(), sizes, network.grid, int8)
     mean, std = (255 * torch.tensor(values) for values in (preprocessing.mean, preprocessing.std))
 
     def features(pixels: Tensor) -> Tensor:

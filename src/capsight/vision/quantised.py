@@ -10,7 +10,7 @@ from capsight.vision.graph_encoder import GraphEncoder
 from capsight.vision.preprocessing import Encoder
 from capsight.vision.siglip import ImageTower
 
-FEWEST_PHOTOS = 500  # With fewer, making the graph takes longer than it saves.
+FEWEST_PHOTOS = 500  # With fewer, exact features cost little more.
 
 
 def quickest(backbone: Backbone, photos: int) -> Encoder:

@@ -65,7 +65,9 @@ class TowerGraph:
         to_queries, to_keys, to_values = weight.reshape(3, self.heads, -1, weight.shape[1])
         query_bias, _, value_bias = bias.reshape(3, self.heads, -1)
         query = to_queries @ self.weights("head.probe").ravel() + query_bias
-        scorers = (query[..., None] * to_keys).sum(1) / query.shape[1] ** 0.5  # [H, D]
+        # Summed in torch's order, since int8 can turn a last bit into another caption.
+        blocks = np.split(query[..., None] * to_keys, range(16, query.shape[1], 16), axis=1)
+        scorers = np.sum([block.sum(1) for block in blocks], 0) / query.shape[1] ** 0.5  # [H, D]
         shares = self._shares(op("MatMul", scorers, op("Transpose", patches)))  # [H, T]
         x = op("Mul", op("Unsqueeze", op("MatMul", shares, patches), [2]), to_values.mT)
         x = op("ReduceSum", x, [1])  # [H, 1, D / H]

@@ -64,10 +64,10 @@ class PhotoNetwork(Network):
         unit = nn.functional.normalize
         embeddings = unit((unit(inputs[:, 0]) - self.centre) @ self.basis)
         if self.training:
-            sizes = (
-                EMBEDDING_NOISE * torch.rand_like(embeddings[:, :1]) / embeddings.shape[1] ** 0.5
+            sizes = EMBEDDING_NOISE * torch.rand_like(embeddings[:, :1])
+            embeddings = embeddings + sizes / embeddings.shape[1] ** 0.5 * torch.randn_like(
+                embeddings
             )
-            embeddings = embeddings + sizes * torch.randn_like(embeddings)
         memory, hints = super().encode(embeddings)
         regions = self.after_bridge(self.bridge(self.patches(inputs)))
         return torch.cat([memory, regions], dim=1), hints

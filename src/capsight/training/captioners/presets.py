@@ -63,7 +63,7 @@ def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[st
             log.warning(
                 "--self-critical is left out: it needs two epochs, captions of one short sentence, "
                 "several a photo, and %d validation photos.",
-                best.FEWEST_JUDGED,
+                best.FEWEST_SCORED,
             )
     train(task, recipe, run)
     if start_processes().is_main_process:

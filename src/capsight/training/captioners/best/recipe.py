@@ -36,7 +36,7 @@ WARM = Recipe(epochs=8, learning_rate=1e-3, weight_decay=0.05)
 COLD = Recipe(epochs=12, learning_rate=1.5e-3, weight_decay=0.05)
 SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE = 0.6, 2e-4
 DROPOUT, MOST_PIECES = 0.1, 6000
-FEW_PHOTOS, FEWEST_JUDGED, SAMPLED_PHOTOS = 200, 20, 2000
+FEW_PHOTOS, FEWEST_SCORED, SAMPLED_PHOTOS = 200, 20, 2000
 MOST_INDEXED = 20_000
 Source = TextModel | BestModel
 
@@ -51,9 +51,9 @@ def prepare(
 ) -> tuple[BestTask, Recipe]:
     records = dataset.split("train"), dataset.split("val")
     texts = [caption for record in records[0] for caption in record.captions]
-    built_in, sentences = _source(None), style.are_sentences(texts)
-    english = style.are_made_of(texts, {built_in.vocabulary.plain[t] for t in _familiar(built_in)})
-    source = _source(start_from) if start_from else built_in if english else None
+    quick, sentences = _source(None), style.are_sentences(texts)
+    english = style.are_made_of(texts, {quick.vocabulary.plain[t] for t in _familiar(quick)})
+    source = _source(start_from) if start_from else quick if english else None
     name = backbone_name or (source.config.backbone if source else SIGLIP)
     same_backbone = source is not None and source.config.backbone == name
     pin = source.config.backbone_pin if same_backbone and isinstance(source, BestModel) else None
@@ -72,7 +72,7 @@ def prepare(
     tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
     # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
     several = min(np.mean(list(map(len, s.captions))) for s in (training, validation)) > 1.5
-    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_JUDGED)
+    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_SCORED)
     config = BestConfig(
         architecture=_architecture(source, same_backbone, backbone.shape[-1], bridge),
         backbone=name,
@@ -159,10 +159,8 @@ def _fit_projection(network: PhotoNetwork, training: EncodedSplit) -> None:
 
 def _recipe(task: BestTask, base: Recipe, fine_tuned: bool) -> Recipe:
     if fine_tuned:
-        return replace(
-            base,
-            fine_tuning=FineTuning(SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE, task.sampled_inputs),
-        )
+        stage = FineTuning(SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE, task.sampled_inputs)
+        return replace(base, fine_tuning=stage)
     # A small data set has few steps an epoch. It needs more epochs to learn a style, and more
     # patience, or a few noisy steps would end its run.
     steps = len(task.batches(np.random.default_rng(0)))
