@@ -1,11 +1,8 @@
-"""Rebuilds the built-in captioner. A stopped build goes on where it stopped.
+"""Rebuilds the quick model. A stopped build goes on where it stopped."""
 
-usage: python recipes/captioner/build.py COCO_FOLDER WORK_FOLDER
-"""
-
+import argparse
 import logging
 import re
-import sys
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
@@ -36,9 +33,8 @@ from capsight.vision.siglip_config import SIGLIP
 from capsight.vision.texts import embed_words
 
 RECIPE = Recipe(epochs=4, learning_rate=2.5e-3, weight_decay=0.05)
-# Chosen on validation photos.
 SEARCH = SearchOptions(beams=12, length_penalty=1, max_length=24, tidy=True)
-GROUNDING = GroundingSettings()
+GROUNDING = GroundingSettings()  # `tune.py` searches these.
 
 
 def sentence(text):
@@ -46,7 +42,11 @@ def sentence(text):
     return text.strip(" ,").capitalize() + "."
 
 
-def corpus(coco):
+def spread(items, limit):
+    return items[:: -(-len(items) // limit) if limit else 1]
+
+
+def corpus(coco, limit):
     """Each scene's captions, and the places of the scenes that are no photos."""
     captions, not_photos = defaultdict(list), []
     for entry in recognise(Request(coco / "annotations/captions_without_photos.json")).entries:
@@ -55,26 +55,26 @@ def corpus(coco):
     for file in sorted((HERE / "scenes").glob("*.txt")):
         start, groups = len(groups), groups + scenes(file)
         not_photos += range(start, len(groups)) if file.stem == "not_photos" else []
-    return [[sentence(text) for text in group] for group in groups], not_photos
+    kept, not_photos = spread(range(len(groups)), limit), set(not_photos)
+    groups = [[sentence(text) for text in groups[place]] for place in kept]
+    return groups, [number for number, place in enumerate(kept) if place in not_photos]
 
 
-def fit_projection(groups, photos, width):
+def fit_projection(groups, words, photos, width):
     texts = embed_scenes(groups)
-    means = texts.mean(0), embed_words(keywords()).mean(0), unit(photos.features[:][:, 0]).mean(0)
+    means = texts.mean(0), embed_words(words).mean(0), unit(photos.features[:][:, 0]).mean(0)
     return Projection(principal_axes(texts, width).astype(np.float16), *means)
 
 
-def main(coco, work):
+def main(coco, work, out, limit):
     backbone, sizes = patch_backbone(SIGLIP, 0), Architecture()
-    photos = EncodedSplit.extract(read_dataset(Request(coco)).split("train"), backbone)
-    groups, not_photos = corpus(coco)
-    projection = fit_projection(groups, photos, sizes.embedding_width)
+    photos = EncodedSplit.extract(read_dataset(Request(coco)).split("train")[:limit], backbone)
+    (groups, not_photos), words = corpus(coco, limit), spread(keywords(), limit)
+    projection = fit_projection(groups, words, photos, sizes.embedding_width)
     vocabulary = Subwords.from_captions((text for group in groups for text in group), 4, most=8000)
     tokens = [[vocabulary.encode(text) for text in group] for group in groups]
-    vectors = quantised(projection.words(embed_words(keywords())))
-    datastore = build_datastore(
-        groups, tokens, vocabulary, keywords(), vectors, projection, not_photos
-    )
+    vectors = quantised(projection.words(embed_words(words)))
+    datastore = build_datastore(groups, tokens, vocabulary, words, vectors, projection, not_photos)
     hints = hint_table(tokens, vocabulary, datastore)
     sizes = Architecture(hinted_words=len(hints["hint_words"]) - 1)
     config = TextConfig(
@@ -91,10 +91,18 @@ def main(coco, work):
 
     model = calibrated(replace(TextModel.load(ModelFolder(work)), config=config), photos)
     model.network.half()
-    model.save(ModelFolder(QUICK))
+    model.save(ModelFolder(out or QUICK))
 
 
 if __name__ == "__main__":
     logging.basicConfig(format="%(message)s")
     logging.getLogger("capsight").setLevel(logging.INFO)
-    main(*map(Path, sys.argv[1:]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("coco", type=Path)
+    parser.add_argument("work", type=Path, help="a folder for the training run")
+    parser.add_argument("--out", type=Path, help="default: in place of the shipped weights")
+    parser.add_argument("--limit", type=int, help="a trial: so many scenes, keywords and photos")
+    given = parser.parse_args()
+    if given.limit and not given.out:
+        parser.error("a trial must not replace the shipped weights: give --out")
+    main(**vars(given))
