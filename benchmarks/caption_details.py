@@ -1,4 +1,4 @@
-"""How true the built-in model's keywords are, and its words about people, on `coco/val`.
+"""How true the quick model's keywords are, and its words about people, on `coco/val`.
 
 Both are judged by the references, against the same measure for a person's caption or by chance.
 """
@@ -19,7 +19,7 @@ SEXES = {
 
 records = read_dataset(Request(DATA / "coco")).split("val")
 detected = json.loads((DATA / "coco/annotations/objects_val.json").read_text())
-results = capsight.load().caption([record.path for record in records], keywords=True)
+results = capsight.load("quick").caption([record.path for record in records], keywords=True)
 
 
 def is_confirmed(keyword, record):

@@ -1,13 +1,17 @@
-"""Photos a second against SmolVLM-256M at its fastest, and one photo from a cold process."""
+"""The quick model against SmolVLM-256M at its fastest, and one photo from a cold process."""
 
+import os
 import subprocess
 import sys
+import tempfile
+from unittest import mock
 
 from timing import full_size_photos, interleaved, measured
 
 import capsight
 
 photos, PEER_PHOTOS = full_size_photos(), 16
+ONE_PHOTO = "caption", "--model", "quick", photos[0]
 
 
 def importing():
@@ -15,9 +19,12 @@ def importing():
 
 
 # These come first: a child's peak memory starts from its parent's.
-cold = interleaved({"ours": lambda: measured("caption", photos[0]), "imports": importing}, rounds=3)
+cold = interleaved({"ours": lambda: measured(*ONE_PHOTO), "imports": importing}, rounds=3)
 print(f"one photo, cold: {cold['ours']:.2f} s, {cold['ours'] / cold['imports']:.2f}x the imports")
-print(f"peak memory: {measured('caption', *photos)[1]:.0f} MB")
+print(f"peak memory: {measured(*ONE_PHOTO, *photos)[1]:.0f} MB")
+with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, CAPSIGHT_CACHE=empty):
+    taken, peak = measured(*ONE_PHOTO)
+print(f"the first run: {taken:.1f} s, {taken / cold['imports']:.1f}x the imports, {peak:.0f} MB")
 
 
 def peer_job():
@@ -29,7 +36,7 @@ def peer_job():
 
 
 def our_job(speed):
-    captioner = capsight.load(speed=speed)
+    captioner = capsight.load("quick", speed=speed)
     return lambda: captioner.caption(photos)
 
 

@@ -13,7 +13,7 @@ from capsight.captioning.occlusion import GRID, explain, occluded
 from capsight.captioning.vocabulary import MINOR_WORDS
 
 PHOTOS, CELLS = 12, 12  # The brightest quarter of the cells is hidden.
-pipeline, random = load_pipeline(next(iter(sys.argv[1:]), None)), np.random.default_rng(0)
+pipeline, random = load_pipeline(next(iter(sys.argv[1:]), "quick")), np.random.default_rng(0)
 losses = []
 for photo in full_size_photos()[:PHOTOS]:
     image = pipeline.read(photo)

@@ -10,9 +10,9 @@ from timing import full_size_photos, measured
 
 import capsight
 
-model, photos = next(iter(sys.argv[1:]), None), full_size_photos()
+model, photos = next(iter(sys.argv[1:]), "quick"), full_size_photos()
 with tempfile.TemporaryDirectory() as out:
-    measured("export", "--out", out, *(["--model", model] if model else []))
+    measured("export", "--out", out, "--model", model)
     exported = capsight.load(out).caption(photos)
 pairs = zip(exported, capsight.load(model, speed="exact").caption(photos), strict=True)
 print(
