@@ -3,11 +3,12 @@
 import os
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from timing import full_size_photos, interleaved
+from timing import full_size_photos, seconds
 
 from capsight.archive.destinations import Destinations
 from capsight.archive.record import open_record
@@ -16,8 +17,8 @@ from capsight.archive.xmp.destination import Xmp
 from capsight.captioning.loading import load_pipeline
 from capsight.captioning.pipeline import CaptionOptions
 
-ROUNDS, PHOTOS, LARGE_SIZE = 5, 12, (4000, 3000)
-pipeline = load_pipeline(None, "normal")
+ROUNDS, PHOTOS, LARGE_SIZE = 5, 8, (4000, 3000)
+pipeline = load_pipeline("quick", "normal")
 
 
 def compare(name, photos, scratch):
@@ -38,12 +39,15 @@ def compare(name, photos, scratch):
 
     albums = [copies() for _ in range(ROUNDS + 1)]
     os.sync()
-    times = interleaved({"plain": plain, "xmp": with_xmp}, ROUNDS)
-    rates = {job: len(photos) / taken for job, taken in times.items()}
-    ratio = times["xmp"] / times["plain"]
-    print(
-        f"{name}: {rates['xmp']:.1f} a second against {rates['plain']:.1f}, {ratio:.2f}x the time"
-    )
+    # [round, job, clock], without the round that warms up.
+    times = np.array([[clocks(plain), clocks(with_xmp)] for _ in range(ROUNDS + 1)])[1:]
+    wall, cpu = np.median(times[:, 1] / times[:, 0], axis=0)
+    print(f"{name}: {wall:.2f}x the time, {cpu:.2f}x the CPU time", flush=True)
+
+
+def clocks(job):
+    start = time.process_time()
+    return seconds(job), time.process_time() - start
 
 
 def enlarged(photo, file):
