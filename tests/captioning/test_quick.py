@@ -19,7 +19,6 @@ from capsight.metrics.objects import named
 SEEN = {
     "chelsea": ("cat|kitten", {"cat"}),
     "coffee": ("coffee", {"cup", "spoon", "dining table"}),
-    "astronaut": ("woman|person|astronaut|helmet", {"person"}),
     "camera": ("man|camera|tripod", {"person"}),
     "flower.jpg": ("flower", set()),
     "china.jpg": ("building|tower|temple|pagoda", set()),

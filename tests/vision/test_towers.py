@@ -98,6 +98,6 @@ def test_many_photos_on_a_float32_cpu_get_close_features_under_another_key(exact
 
 def test_a_fingerprint_does_not_hang_on_the_names_of_classes(exact, tiny, monkeypatch):
     before = exact.fingerprint
-    monkeypatch.setattr(ImageTower, "__name__", "Renamed")
+    monkeypatch.setattr(ImageTower, "__repr__", lambda self: "Renamed()")
     assert patch_backbone(tiny, 3, exact=True).fingerprint == before
     assert patch_backbone(tiny, 2, exact=True).fingerprint != before
