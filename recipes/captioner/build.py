@@ -34,7 +34,8 @@ from capsight.vision.texts import embed_words
 
 RECIPE = Recipe(epochs=4, learning_rate=2.5e-3, weight_decay=0.05)
 SEARCH = SearchOptions(beams=12, length_penalty=1, max_length=24, tidy=True)
-GROUNDING = GroundingSettings()  # `tune.py` searches these.
+# `tune.py` searches the others. These two were chosen on photos outside COCO's subjects.
+GROUNDING = GroundingSettings(familiar=(0.2, 0.5), keyword_residue=0.16)
 
 
 def sentence(text):

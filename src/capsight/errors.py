@@ -7,3 +7,7 @@ class CapsightError(Exception):
 
 class PhotoError(CapsightError):
     """One photo cannot be read. The message gives the cause; the caller knows the path."""
+
+
+class DownloadError(CapsightError):
+    """A model is not on this machine, and the hub does not give it."""

@@ -5,13 +5,12 @@ Shapes: B photos, W words.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, TypeAlias, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
-from pydantic import ValidationError
 
 from capsight.captioning.pipeline import CaptionOptions, Describer, Description
 from capsight.captioning.search import (
@@ -23,7 +22,6 @@ from capsight.captioning.search import (
 )
 from capsight.captioning.vocabulary import START, Vocabulary
 from capsight.errors import CapsightError
-from capsight.io.text import first_problem
 from capsight.runtime.model_folder import VOCABULARY, ModelConfig
 from capsight.vision.embeddings import Floats, sigmoid
 from capsight.vision.preprocessing import Encoder, Preprocessing
@@ -39,14 +37,12 @@ class CaptionerConfig(ModelConfig):
 
     def search_for(self, asked: CaptionOptions) -> SearchOptions:
         """The model's defaults, with what the caller chose."""
-        defaults = self.search.model_dump()
-        given = {k: v for k, v in asdict(asked).items() if k in defaults and v is not None}
-        try:
-            options = SearchOptions.model_validate(defaults | given)
-        except ValidationError as error:
-            raise CapsightError(first_problem(error)) from error
-        if options.max_words and options.max_words <= len(options.prefix.split()):
-            raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
+        if asked.style != "alt" or asked.context or asked.prompt or asked.translated:
+            raise CapsightError(
+                "This model writes one kind of caption, and takes no style, context, prompt or "
+                "language. Use the default model for them."
+            )
+        options = self.search.changed(asked)
         least = BEAMS_FOR_A_CAPTION * options.count if options.count > 1 else 1
         return options.model_copy(update={"beams": max(options.beams, least)})
 

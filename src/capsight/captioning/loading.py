@@ -1,24 +1,33 @@
 """`capsight.load`: chooses a runtime for a model, and imports that one alone."""
 
+import logging
 import os
 import pkgutil
+import re
 import shutil
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
 from capsight.capsules.classifier import Classifier, load_capsules
 from capsight.captioning.pipeline import Captioner, Pipeline
-from capsight.errors import CapsightError
-from capsight.runtime.model_folder import QUICK, ModelFolder
+from capsight.errors import CapsightError, DownloadError
+from capsight.io.text import read_text
+from capsight.runtime.hub import CONFIG, fetch_repository
+from capsight.runtime.model_folder import CHECKED, QUICK, ModelFolder, is_repository
 
 if TYPE_CHECKING:
     from capsight.captioning.models.base import TorchModel
 
+log = logging.getLogger(__name__)
+
+URL = re.compile("https?://", re.IGNORECASE)
 Model = str | os.PathLike[str]
 Speed = Literal["exact", "normal", "fast"]
 
-# Each takes a folder of its kind, and returns a model with `captioner(exact)`.
+# Each takes a folder of its kind, and returns a model that makes a `captioner`.
 LOADERS = {
     "best": "capsight.captioning.models.best:BestModel.load",
+    "checked": "capsight.captioning.checked.model:CheckedModel.load",
     "classic": "capsight.captioning.models.classic:ClassicModel.load",
     "text": "capsight.captioning.models.text:TextModel.load",
     "onnx-direct": "capsight.captioning.exported:load_supervised",
@@ -31,27 +40,76 @@ def load(model: None = None, *, speed: Speed = "normal") -> Pipeline: ...
 @overload
 def load(model: Model, *, speed: Speed = "normal") -> Any: ...
 def load(model: Model | None = None, *, speed: Speed = "normal") -> Pipeline | Classifier:
-    """Opens a model folder, an export, a Hugging Face repository of one, or the built-in model.
+    """Opens a model folder, an export, a Hugging Face repository of one, a server's URL or a
+    vision-language model. Without any, it opens the default captioner.
 
     A captioner has `caption`, and a capsule classifier has `predict`.
     """
-    if model is not None and (folder := ModelFolder.locate(model)).is_classifier():
-        return Classifier(load_capsules(folder.path))
+    if is_classifier(model):
+        return Classifier(load_capsules(model))
     return load_pipeline(model, speed)
+
+
+def is_classifier(model: Model | None) -> bool:
+    return bool(model and not _is_writer(model) and ModelFolder.locate(model).is_classifier())
 
 
 def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
     if speed not in get_args(Speed):
         raise CapsightError(f"The speed is one of {', '.join(get_args(Speed))}, not {speed!r}.")
-    return Pipeline(_captioner(ModelFolder.locate(model or QUICK), speed))
+    if not model:
+        return Pipeline(_default(speed))
+    if _is_writer(model):
+        return Pipeline(_checked(ModelFolder(CHECKED), speed, writer=str(model)))
+    return Pipeline(_captioner(ModelFolder.locate(model), speed))
 
 
 def load_torch_model(folder: ModelFolder) -> "TorchModel":
     folder.refuse_export()
+    if folder.kind() == "checked":
+        raise CapsightError(f"{folder.path} cannot be exported or trained. The quick model can.")
     return _load(folder)
 
 
+def _default(speed: Speed) -> Captioner:
+    try:
+        return _captioner(ModelFolder(CHECKED), speed)
+    except DownloadError as error:
+        try:
+            quick = _captioner(ModelFolder(QUICK), speed)
+        except DownloadError:
+            raise error from None
+        log.warning("%s\nUsing the quick model, which is here. It errs far more often.", error)
+        return quick
+
+
+def _is_writer(model: Model) -> bool:
+    """Whether it is a server's URL or a transformers model, and so no folder of Capsight's."""
+    if URL.match(str(model)):
+        return True
+    if is_repository(model):
+        model = fetch_repository(str(model), [CONFIG])
+    return (config := Path(model, CONFIG)).is_file() and '"model_type"' in read_text(config)
+
+
+def _checked(folder: ModelFolder, speed: Speed, writer: str | None = None) -> Captioner:
+    model = _load(folder)
+    if writer and URL.match(writer):
+        from capsight.captioning.checked.server_writer import ServerWriter
+
+        return model.captioner(ServerWriter(writer))
+    if writer or speed == "exact" or has_gpu():
+        from capsight.captioning.checked.transformers_writer import TransformersWriter
+
+        return model.captioner(TransformersWriter(writer or model.config.writer, speed == "exact"))
+    from capsight.captioning.checked.smolvlm import SmolVlm
+
+    return model.captioner(SmolVlm(model.config.writer, fast=speed == "fast"))
+
+
 def _captioner(folder: ModelFolder, speed: Speed) -> Captioner:
+    if folder.kind() == "checked":
+        return _checked(folder, speed)
     # An int8 export takes time to make, which a model of one's own pays only when asked to.
     int8 = speed == "fast" or (speed == "normal" and folder.path == QUICK)
     if int8 and not (folder.is_export() or folder.is_classifier() or has_gpu()):

@@ -1,18 +1,20 @@
 """The one way from photos to results, and all that it knows of a captioner."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL.Image import Image
 
-from capsight.errors import PhotoError
+from capsight.errors import CapsightError, PhotoError
 from capsight.io.images import Photo, as_photos, open_photo
 from capsight.io.streaming import in_batches, in_threads, path_of
 
-BATCH = 16
+BATCH = 8
+Style: TypeAlias = Literal["alt", "detailed", "tags"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,18 @@ class CaptionOptions:
     keywords: bool | Sequence[str] = False  # True for the model's own list.
     beams: int | None = None
     length_penalty: float | None = None
+    style: Style = "alt"
+    context: str = ""  # What the user knows of the images.
+    prompt: str | None = None
+    language: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.style not in (styles := get_args(Style)):
+            raise CapsightError(f"The style is one of {', '.join(styles)}, not {self.style!r}.")
+
+    @property
+    def translated(self) -> bool:
+        return not re.fullmatch(r"|en([-_].*)?|english", (self.language or "").lower())
 
 
 @dataclass(frozen=True)
@@ -36,6 +50,8 @@ class Description:
     alternatives: list[str] | None = None
     keywords: list[str] | None = None
     embedding: NDArray[np.floating[Any]] | None = None  # [D] the backbone's, of the whole image
+    text: str | None = None
+    doubts: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -48,12 +64,15 @@ class CaptionResult:
     alternatives: list[str] | None = None  # Only with `count` above 1.
     keywords: list[str] | None = None  # Only on request.
     error: str | None = None
+    text: str | None = None  # What was read in the image, a line of it a line.
+    doubts: list[str] | None = None  # The caption's least certain words.
 
     @classmethod
     def of(cls, photo: Photo, said: Description | PhotoError) -> "CaptionResult":
         if isinstance(said, PhotoError):
             return cls(path_of(photo), error=str(said))
-        return cls(path_of(photo), said.caption, said.confidence, said.alternatives, said.keywords)
+        words = said.caption, said.confidence, said.alternatives, said.keywords
+        return cls(path_of(photo), *words, text=said.text, doubts=said.doubts)
 
 
 # A result for each image, in order. An error in place of one fails that image alone.
@@ -99,13 +118,18 @@ class Pipeline:
         keywords: bool | Sequence[str] = False,
         beams: int | None = None,
         length_penalty: float | None = None,
+        style: Style = "alt",
+        context: str = "",
+        prompt: str | None = None,
+        language: str | None = None,
     ) -> list[CaptionResult]:
         """A result for each path or PIL image, in order.
 
         `keywords` is True for the model's own list, or a word or list of yours to choose from.
         """
         words = [keywords] if keywords and isinstance(keywords, str) else keywords
-        options = CaptionOptions(count, max_words, prefix, words, beams, length_penalty)
+        search = count, max_words, prefix, words, beams, length_penalty
+        options = CaptionOptions(*search, style, context, prompt, language)
         return list(self.run(as_photos(photos), options))
 
     def run(self, photos: Iterable[Photo], options: CaptionOptions) -> Iterator[CaptionResult]:

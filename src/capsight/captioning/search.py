@@ -5,14 +5,17 @@ Shapes: P photos still being searched, K beams a photo, N = P * K rows, T tokens
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, ValidationError
 
+from capsight.captioning.pipeline import CaptionOptions
 from capsight.captioning.vocabulary import END, START, UNKNOWN, Vocabulary, words_of
+from capsight.errors import CapsightError
+from capsight.io.text import first_problem
 from capsight.runtime.model_folder import Section
 
 BLOCK = 256
@@ -29,6 +32,18 @@ class SearchOptions(Section):
     max_words: int | None = Field(None, ge=1)  # With the prefix.
     prefix: str = Field("", max_length=500)
     count: int = Field(1, ge=1, le=16)  # Of different captions.
+
+    def changed(self, asked: CaptionOptions) -> "SearchOptions":
+        """With what the caller chose, if that is within bounds."""
+        defaults = self.model_dump()
+        given = {k: v for k, v in asdict(asked).items() if k in defaults and v is not None}
+        try:
+            options = SearchOptions.model_validate(defaults | given)
+        except ValidationError as error:
+            raise CapsightError(first_problem(error)) from error
+        if options.max_words and options.max_words <= len(options.prefix.split()):
+            raise CapsightError(f"The prefix leaves none of {options.max_words} words. Allow more.")
+        return options
 
 
 class Rules:

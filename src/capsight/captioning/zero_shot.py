@@ -60,6 +60,10 @@ class GroundingSettings(Section):
     # Weights of the nearest scene's cosine, the consensus, the least likely thing, and a constant.
     confidence: tuple[float, float, float, float] = (0, 0, 0, 0)
     keyword_threshold: float = 0.27
+    # The nearest scene's cosines between which the confidence's ceiling rises from 0 to 1.
+    familiar: tuple[float, float] | None = None
+    # A keyword that many near scenes lack needs this cosine with what better ones leave unexplained.
+    keyword_residue: float | None = None
 
 
 class ZeroShotConfig(CaptionerConfig):
@@ -145,7 +149,7 @@ class ZeroShotDecoder(CaptionDecoder[ZeroShotConfig]):
         return super().companions() | {KEYWORDS: "\n".join(self.datastore.keywords) + "\n"}
 
     def tagger(self, words: Sequence[str] | None) -> Tagger:
-        known, threshold = self.datastore, self.config.grounding.keyword_threshold
+        known, settings = self.datastore, self.config.grounding
         names = words or known.keywords
         own = known.projection.words(self.embed_words(words)) if words else known.index.keywords
         vectors = unit(own)
@@ -155,12 +159,34 @@ class ZeroShotDecoder(CaptionDecoder[ZeroShotConfig]):
             found = self.retrieve(features)
             # A cat is much like a tiger, but few of the scenes near it name one.
             doubts = KEYWORD_DOUBT * found.votes[:, things].clip(max=0) * np.sign(things)
-            return [
-                [names[k] for k in np.argsort(-scores)[:MOST_KEYWORDS] if scores[k] > threshold]
-                for scores in dots(unit(found.photo + found.embedding), vectors) + doubts
-            ]
+            scores = dots(unit(found.photo + found.embedding), vectors) + doubts
+            voted = (found.votes[:, things] > 1) & (np.array(things) > 0)
+            return list(map(chosen, found.photo, scores, voted))
+
+        def chosen(photo: Floats, scores: Floats, voted: NDArray[np.bool_]) -> list[str]:
+            best = np.argsort(-scores)[:MOST_KEYWORDS]
+            kept, least = (
+                [k for k in best if scores[k] > settings.keyword_threshold],
+                settings.keyword_residue,
+            )
+            if least is not None:
+                residues = _residues(photo, vectors, kept)
+                kept = [k for k in kept if voted[k] or residues[k] > least]
+            return [names[k] for k in kept]
 
         return tag
+
+
+def _residues(photo: Floats, words: Floats, chosen: list[int]) -> dict[int, float]:
+    """Each word's cosine with the photo, less what a word that fits better accounts for.
+
+    A goose fits "swan" well, but no better than "goose" itself does.
+    """
+    cosines = dots(photo[None], words)[0]
+    accounted = dots(words[chosen], words).clip(min=0) * cosines  # [chosen, words]
+    better = cosines > cosines[chosen, None]
+    residues = cosines[chosen] - (accounted * better).max(1, initial=0)
+    return dict(zip(chosen, residues.tolist(), strict=True))
 
 
 class _Reranker:
@@ -203,6 +229,8 @@ class _Reranker:
         order = reranked(unsteered, rewards, self._length_penalty)
         evidence = [retrieval.familiarity[photo], ciders[order[0]], least_likely[order[0]]]
         ceiling = max(0, 1 - retrieval.not_a_photo[photo])
+        if settings.familiar:
+            ceiling *= np.interp(retrieval.familiarity[photo], settings.familiar, [0, 1])
         return Ranking([unsteered[place] for place in order], evidence, ceiling)
 
 

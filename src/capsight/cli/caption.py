@@ -1,6 +1,6 @@
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def caption(
     paths: options.Paths,
-    model: options.Model = None,
+    model: options.Captioner = None,
     form: Annotated[Format | None, Option("--format", help="Default: text.")] = None,
     output: options.Output = None,
     overwrite: options.Overwrite = False,
@@ -34,6 +34,12 @@ def caption(
     count: Annotated[int, Option(help="So many different captions of each photo.")] = 1,
     max_words: Annotated[int | None, Option(help="The longest caption.")] = None,
     prefix: Annotated[str, Option(help="Words that each caption continues.")] = "",
+    style: Annotated[
+        Literal["alt", "detailed", "tags"], Option(help="One sentence, several, or a list of tags.")
+    ] = "alt",
+    context: Annotated[str, Option(help="What you know, such as a name or a place.")] = "",
+    prompt: Annotated[str | None, Option(help="What the writing model is asked.")] = None,
+    language: Annotated[str | None, Option(help="Such as de, for a --model that can.")] = None,
     keywords: Annotated[bool, Option("--keywords", help="Find keywords too.")] = False,
     keyword_list: Annotated[Path | None, Option(help="Your own keywords, one a line.")] = None,
     beams: options.Beams = None,
@@ -77,7 +83,8 @@ def caption(
         from capsight.captioning.loading import load_pipeline
         from capsight.captioning.pipeline import CaptionOptions
 
-        asked = CaptionOptions(count, max_words, prefix, words or keywords, beams, length_penalty)
+        search = count, max_words, prefix, words or keywords, beams, length_penalty
+        asked = CaptionOptions(*search, style, context, prompt, language)
         results = map(as_row, load_pipeline(model, speed).run(photos, asked))
         try:
             rows = (_written(row, destinations, min_confidence or 0) for row in results)
@@ -108,6 +115,7 @@ def _written(row: Row, destinations: Destinations, min_confidence: float) -> Row
     if not kept:
         return {**row, "review": True} if is_doubtful else row
     if kept.caption != row["caption"]:  # The confidence is that of another sentence.
+        row = {key: value for key, value in row.items() if key != "doubts"}
         row = {**row, "caption": kept.caption, "confidence": None}
     if keywords is not None and kept.keywords is not None:
         row = {**row, "keywords": list(kept.keywords)}

@@ -12,7 +12,7 @@ from capsight.io.atomic import refuse_existing
 def evaluate(
     data: options.Data,
     images: options.Images = None,
-    model: options.Model = None,
+    model: options.Captioner = None,
     split: options.Split = None,
     as_json: options.Json = False,
     html: Annotated[Path | None, Option(help="Write a page of the photos, worst first.")] = None,

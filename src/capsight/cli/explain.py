@@ -12,7 +12,7 @@ from capsight.io.figures import save_figure
 def explain(
     photo: Annotated[Path, Argument(help="One photo.")],
     out: options.Picture,
-    model: options.Model = None,
+    model: options.Captioner = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Draw where a captioner looked for each word."""

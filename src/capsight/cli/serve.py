@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(
-    model: options.Model = None,
+    model: options.Captioner = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
     classifier: Annotated[str | None, Option(help="A capsule model. Default: digits.")] = None,
@@ -31,13 +31,12 @@ def serve(
         for module in ("uvicorn", "fastapi_offline", "python_multipart")
     )
     from capsight.capsules.classifier import load_capsules
-    from capsight.captioning.loading import load_pipeline
-    from capsight.runtime.model_folder import ModelFolder
+    from capsight.captioning.loading import is_classifier, load_pipeline
     from capsight.web.app import build_app
     from capsight.web.guards import Limits
 
     with _listener(host, port) as listener:
-        if model and not classifier and ModelFolder.locate(model).is_classifier():
+        if model and not classifier and is_classifier(model):
             model, classifier = None, model
         address, port = listener.getsockname()[:2]
         limits = Limits(api_key, max_upload * 10**6, max_queue)

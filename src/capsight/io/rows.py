@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 Row: TypeAlias = Mapping[str, Any]
 _NEEDS_GUARD = re.compile(r"'*\s*[=+\-@\t\r]")
+_NOT_IN_COCO = ("path", "confidence", "text", "doubts")
 LIST_SEPARATOR = "; "
 
 
@@ -51,7 +52,7 @@ class RowFormat:
             fields = [re.sub(r"[\t\r\n]+", " ", field) for field in fields if field]
             return "\t".join([*fields, *["review"] * ("review" in row)]) + "\n"
         result = {"image_id": _image_id(row["path"]), "file_name": row["path"]}
-        result |= {key: value for key, value in row.items() if key not in ("path", "confidence")}
+        result |= {key: value for key, value in row.items() if key not in _NOT_IN_COCO}
         return f"{' ' if first else ','} {json_line(result)}\n"
 
     def finished(self, text: str) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,7 @@ of a minute and gigabytes.
 Shapes: T rows, K inputs and N outputs of a linear layer.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -74,11 +74,6 @@ class GraphBuilder:
         product = self.op("MatMul", x, weight.T)
         return product if bias is None else self.op("Add", product, bias)
 
-    def int8_linear(self, x: str, weight: Floats, bias: Floats | None = None) -> str:
-        """Likewise in int8, with one scale for all of `x`."""
-        added = [] if bias is None else ["", bias]
-        return self.op("DynamicQuantizeMatMul", x, *_quantised(weight), *added, domain=CONTRIB)
-
     def rotated_linear(self, x: str, weight: Floats, bias: Floats | None = None) -> str:
         """Likewise in int8, for inputs with outliers. No row has a say in another's result.
 
@@ -90,11 +85,15 @@ class GraphBuilder:
         x = self.op("MatMul", self.op("Reshape", x, [-1, ROTATED]), rotation)
         x = self.op("Reshape", x, [-1, weight.shape[1]])
         peaks = self.op("Add", self.op("ReduceMax", self.op("Abs", x), [1]), 1e-9)  # [T, 1]
-        middle, (codes, scales) = np.array(128, np.uint8), _quantised(turned)
+        middle, (codes, scales) = np.array(128, np.uint8), quantised_weight(turned)
         x = self.op("QuantizeLinear", self.op("Div", x, peaks), 1 / 127, middle)
         x = self.op("MatMulIntegerToFloat", x, codes, 1 / 127, scales, middle, domain=CONTRIB)
         x = self.op("Mul", x, peaks)
         return x if bias is None else self.op("Add", x, bias)
+
+    def save(self, file: Path) -> None:
+        """With the weights in a file beside it, which the runtime maps and need not copy."""
+        onnx.save(self.model, file, save_as_external_data=True, location=f"{file.name}.data")
 
     def _named(self, value: Value) -> str:
         if isinstance(value, str):
@@ -104,18 +103,12 @@ class GraphBuilder:
         return name
 
 
-def save_graphs(graphs: Mapping[str, Callable[[], onnx.ModelProto]], folder: Path) -> None:
-    """One at a time, with the weights in a file apart, which the runtime maps and need not copy."""
-    for name, build in graphs.items():
-        onnx.save(build(), folder / name, save_as_external_data=True, location=f"{name}.data")
-
-
 def _described(name: str, dtype: DTypeLike, shape: Sequence[int | str]) -> onnx.ValueInfoProto:
     element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     return helper.make_tensor_value_info(name, element, shape)
 
 
-def _quantised(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
+def quantised_weight(weight: Floats) -> tuple[NDArray[np.int8], Floats]:
     """[N, K] to codes [K, N] and scales [N]."""
     scales = (np.abs(weight).max(1) / WEIGHT_RANGE).clip(min=1e-30)
     return (weight / scales[:, None]).round().astype(np.int8).T, scales

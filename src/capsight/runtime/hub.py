@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field
 
-from capsight.errors import CapsightError
+from capsight.errors import CapsightError, DownloadError
 from capsight.io.atomic import write_atomically
 from capsight.io.places import cache_folder
 from capsight.io.text import read_json
@@ -112,7 +112,7 @@ def offline_advice(name: str, files: Sequence[str]) -> Iterator[None]:
     except CapsightError:
         raise
     except Exception as error:  # The hub passes on its HTTP client's errors as they come.
-        raise CapsightError(
+        raise DownloadError(
             f"{name} is no folder here, and cannot be downloaded from the Hugging Face hub "
             f"({type(error).__name__}). Check the name and the network. To work offline, copy "
             f"its {', '.join(files)} into FOLDER/{name}/ and set CAPSIGHT_MODELS=FOLDER."

@@ -4,15 +4,14 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from capsight.runtime.graph_builder import WEIGHT_RANGE, Floats, GraphBuilder
+from capsight.runtime.graph_builder import Floats, GraphBuilder, quantised_weight
 
 SMALLEST_SHRUNK = 4096  # Weights in one tensor.
 
 
 def int8_linear(graph: GraphBuilder, x: str, weight: Floats, bias: Floats | None = None) -> str:
-    """`GraphBuilder.int8_linear`, spelt out for other runtimes. ONNX Runtime fuses it again."""
-    scales = (np.abs(weight).max(1) / WEIGHT_RANGE).clip(min=1e-30)
-    codes, zeros = (weight.T / scales).round().astype(np.int8), np.zeros(len(weight), np.int8)
+    """[T, K] to [T, N], with one scale for all of `x`. ONNX Runtime fuses these nodes into one."""
+    (codes, scales), zeros = quantised_weight(weight), np.zeros(len(weight), np.int8)
     x, scale, zero = graph.ops(3, "DynamicQuantizeLinear", x)
     x = graph.op("Cast", graph.op("MatMulInteger", x, codes, zero, zeros), to=1)
     x = graph.op("Mul", x, graph.op("Mul", scale, scales))

@@ -23,7 +23,7 @@ from capsight.runtime.hub import fetch_repository
 
 FORMAT_VERSION = 2  # Version 1 lacks `backbone_pin`, and reads as it is.
 BUILT_IN = Path(__file__).parents[1] / "built_in"
-QUICK, DIGITS = BUILT_IN / "captioner", BUILT_IN / "digits"
+CHECKED, QUICK, DIGITS = BUILT_IN / "checked", BUILT_IN / "captioner", BUILT_IN / "digits"
 VOCABULARY = "vocabulary.json"
 KEYWORDS = "keywords.txt"
 
@@ -49,6 +49,11 @@ class _Header(BaseModel):
 Config = TypeVar("Config", bound=ModelConfig)
 
 
+def is_repository(model: str | os.PathLike[str]) -> bool:
+    """A mistyped `runs/clasic` is none, and its name should not go to the hub."""
+    return bool(re.fullmatch(r"[\w.-]+/[\w.-]+", str(model))) and not Path(model).parent.exists()
+
+
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
@@ -61,8 +66,7 @@ class ModelFolder:
             return cls(path)
         if model == "quick":
             return cls(QUICK)
-        # A mistyped `runs/clasic` is no repository, and its name should not go to the hub.
-        if not re.fullmatch(r"[\w.-]+/[\w.-]+", str(model)) or path.parent.exists():
+        if not is_repository(model):
             raise CapsightError(f"{model}: no such model folder. Give the --out of a training run.")
         companions = cls(fetch_repository(str(model), [CONFIG, WEIGHTS])).digests()
         return cls(fetch_repository(str(model), [CONFIG, *companions]))

@@ -27,14 +27,17 @@ def thread_count() -> int:
 
 
 class Graph:
-    """A call stays on its caller's thread, and several threads may call at once."""
+    """Several threads may call at once. By default a call stays on its caller's thread."""
 
-    def __init__(self, graph: Path | bytes) -> None:
+    def __init__(self, graph: Path | bytes, threads: int = 1) -> None:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        options.intra_op_num_threads, options.log_severity_level = threads, 4
+        # Or its idle threads would take the cores from the graph that runs next.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._names = [given.name for given in self._session.get_inputs()]
-        self.output_shape = tuple(self._session.get_outputs()[0].shape)
+        self.metadata = self._session.get_modelmeta().custom_metadata_map
+        self.output_shapes = [tuple(output.shape) for output in self._session.get_outputs()]
 
     @classmethod
     def load(cls, folder: ModelFolder, name: str) -> Self:

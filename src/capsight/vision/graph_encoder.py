@@ -24,7 +24,7 @@ class GraphEncoder:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.graph.output_shape[1:]
+        return self.graph.output_shapes[0][1:]
 
     def __call__(self, pixels: Pixels) -> NDArray[np.float16]:
         """One photo a call, since int8's scales would be shared by a batch."""

@@ -1,4 +1,4 @@
-"""SigLIP's image tower as ONNX nodes, for one image. `siglip.ImageTower` is its plain twin.
+"""SigLIP's towers as ONNX nodes, for one image or text. `siglip.py` has their plain twins.
 
 Shapes: S pixels a side, T patches, D width, H heads.
 """
@@ -6,12 +6,13 @@ Shapes: S pixels a side, T patches, D width, H heads.
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from capsight.runtime.graph_builder import Floats, GraphBuilder, Value, Weights
+from capsight.runtime.graph_builder import Floats, GraphBuilder, Value, Weights, stored_weights
 from capsight.runtime.int8 import channel_linear, finished, int8_linear
-from capsight.vision.siglip_config import EPSILON, Sizes
+from capsight.vision.siglip_config import EPSILON, IMAGE_PREFIX, TEXT_PREFIX, Sizes
 
 FAST_MERGES = {2: 40, 5: 40, 8: 40}
 Linear = Callable[[str, Floats, Floats | None], str]
@@ -42,8 +43,18 @@ class TowerGraph:
         x = op("Transpose", op("Reshape", x, [grid, side, grid, side, 3]), perm=[0, 2, 4, 1, 3])
         x = op("Reshape", x, [grid**2, -1])
         x = self.outer_linear(x, kernel.reshape(len(kernel), -1), None)
-        bias, tokens = self.weights("embeddings.patch_embedding.bias"), grid**2
-        x, self._sizes = op("Add", x, op("Add", bias, self._positions(grid))), None
+        bias = self.weights("embeddings.patch_embedding.bias")
+        x = self.encoded(op("Add", x, op("Add", bias, self._positions(grid))), grid**2)
+        return self._norm(x, "post_layernorm")
+
+    def text(self, embeddings: str, length: int) -> str:
+        """The tokens' [T, D] to [1, D], in the space that the two towers share."""
+        x = self.graph.op("Add", embeddings, self.weights("embeddings.position_embedding.weight"))
+        last = self.graph.op("Gather", self.encoded(x, length), [-1])
+        return self.outer_linear(self._norm(last, "final_layer_norm"), *self._layer("head"))
+
+    def encoded(self, x: str, tokens: int) -> str:
+        op, self._sizes = self.graph.op, None
         for index in range(self.layers):
             layer = f"encoder.layers.{index}"
             normed = self._norm(x, f"{layer}.layer_norm1")
@@ -53,7 +64,7 @@ class TowerGraph:
                 x, tokens = self._merged(x, keys, tokens, count), tokens - count
             normed = self._norm(x, f"{layer}.layer_norm2")
             x = op("Add", x, self._mlp(normed, f"{layer}.mlp", self.linear))
-        return self._norm(x, "post_layernorm")
+        return x
 
     def pooled(self, patches: str) -> str:
         """[T, D] to [1, D], in the space that the two towers share.
@@ -138,6 +149,26 @@ class TowerGraph:
 
     def _layer(self, name: str, joint: str = ".") -> tuple[Floats, Floats]:
         return self.weights(f"{name}{joint}weight"), self.weights(f"{name}{joint}bias")
+
+
+def image_tower(file: Path, size: int) -> GraphBuilder:
+    """Pixels [1, S, S, 3] to their embedding, [1, D]."""
+    graph = GraphBuilder()
+    pixels = graph.input("pixels", np.uint8, [1, size, size, 3])
+    with stored_weights(file, IMAGE_PREFIX) as weights:
+        tower = TowerGraph(graph, weights, graph.rotated_linear, graph.float_linear)
+        graph.output("embedding", tower.pooled(tower.patches(pixels, size)), [1, "D"])
+    return graph
+
+
+def text_tower(file: Path, length: int) -> GraphBuilder:
+    """Token embeddings [T, D] to the text's, [1, D]. Their table is too large to copy."""
+    graph = GraphBuilder()
+    tokens = graph.input("tokens", np.float32, [length, "D"])
+    with stored_weights(file, TEXT_PREFIX) as weights:
+        tower = TowerGraph(graph, weights, graph.rotated_linear, graph.float_linear)
+        graph.output("embedding", tower.text(tokens, length), [1, "D"])
+    return graph
 
 
 def siglip_encoder(

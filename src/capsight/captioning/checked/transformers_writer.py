@@ -1,0 +1,110 @@
+"""Any image-to-text chat model that transformers knows, on any device."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import Any
+
+import torch
+import transformers
+from PIL.Image import Image
+from tokenizers.decoders import DecodeStream
+
+from capsight.captioning.checked.writer import TEMPERATURE, Draft, Request
+from capsight.errors import CapsightError
+from capsight.runtime.devices import compute_dtype, default_device
+from capsight.runtime.hub import fetch_repository, known_pins
+
+ENGLISH_ONLY = ("idefics3", "smolvlm")
+# What transformers reads of a pinned model.
+FILES = (
+    "chat_template.json config.json generation_config.json model.safetensors "
+    "preprocessor_config.json processor_config.json tokenizer.json tokenizer_config.json"
+).split()
+
+
+class TransformersWriter:
+    def __init__(self, name: str, exact: bool = False) -> None:
+        """`name` is a Hugging Face repository or a folder. None of its code runs."""
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        device = default_device()
+        source = fetch_repository(name, FILES) if name in known_pins() else name
+        try:
+            self._processor: Any = transformers.AutoProcessor.from_pretrained(
+                source, trust_remote_code=False, padding_side="left"
+            )
+            model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
+                source,
+                trust_remote_code=False,
+                use_safetensors=True,
+                dtype=compute_dtype(device, exact),
+            )
+            self._chat("Is there a template?")
+        except (OSError, ValueError, ImportError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise CapsightError(
+                f"{name} cannot be loaded as a vision-language model: {cause} Give an "
+                "image-to-text chat model, or offline the folder that holds a copy of it."
+            ) from error
+        self._model = model.to(device)
+        self.translates = model.config.model_type not in ENGLISH_ONLY
+        # One tile, at the size that the model reads: tiles cost many times as much.
+        images = self._processor.image_processor
+        if hasattr(images, "do_image_splitting") and hasattr(images, "max_image_size"):
+            images.do_image_splitting, images.size = False, images.max_image_size
+
+    def see(self, image: Image) -> Image:
+        return image
+
+    def write(self, requests: Sequence[Request], sentences: int, most_tokens: int) -> list[Draft]:
+        batches = (list(batch) for _, batch in groupby(requests, lambda request: request.seed))
+        return [draft for batch in batches for draft in self._generate(batch, most_tokens)]
+
+    @torch.inference_mode()
+    def score(self, image: Image, prompt: str, answer: str) -> Draft:
+        start = self._inputs([Request(image, prompt)])["input_ids"].shape[1]
+        inputs = self._inputs([Request(image, prompt, answer)])
+        logits = self._model(**inputs).logits[0, start - 1 : -1]
+        return self._draft(inputs["input_ids"][0, start:], logits)
+
+    @torch.inference_mode()
+    def _generate(self, requests: list[Request], most_tokens: int) -> list[Draft]:
+        inputs, seed = self._inputs(requests), requests[0].seed
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            output = self._model.generate(
+                **inputs,
+                max_new_tokens=most_tokens,
+                output_logits=True,
+                return_dict_in_generate=True,
+                do_sample=bool(seed),
+                temperature=TEMPERATURE if seed else None,
+            )
+        answers = output.sequences[:, -len(output.logits) :]
+        return list(map(self._draft, answers, torch.stack(output.logits, dim=1)))
+
+    def _chat(self, prompt: str) -> str:
+        for token in self._processor.tokenizer.all_special_tokens:  # A user's text stays text.
+            prompt = prompt.replace(token, " ")
+        content = [{"type": "image"}, {"type": "text", "text": prompt}]
+        message = {"role": "user", "content": content}
+        return self._processor.apply_chat_template([message], add_generation_prompt=True)
+
+    def _inputs(self, requests: Sequence[Request]) -> Any:
+        images, chats = [[r.image] for r in requests], [self._chat(r.prompt) for r in requests]
+        texts = [
+            chat + (" " if request.lead and not chat[-1].isspace() else "") + request.lead
+            for chat, request in zip(chats, requests, strict=True)
+        ]
+        inputs = self._processor(text=texts, images=images, padding=True, return_tensors="pt")
+        return inputs.to(self._model.device, self._model.dtype)
+
+    def _draft(self, tokens: torch.Tensor, logits: torch.Tensor) -> Draft:
+        """[T] and [T, V]."""
+        chances = logits.float().softmax(1).gather(1, tokens[:, None])[:, 0].tolist()
+        tokenizer, stream = (
+            self._processor.tokenizer.backend_tokenizer,
+            DecodeStream(skip_special_tokens=True),
+        )
+        pieces = (stream.step(tokenizer, token) or "" for token in tokens.tolist())
+        return list(zip(pieces, chances, strict=True))
