@@ -52,7 +52,7 @@ with tempfile.TemporaryDirectory() as scratch:
         album.mkdir()
         for photo in sorted((DATA / "coco/unlabeled").iterdir())[:PHOTOS]:
             shutil.copyfile(photo, album / photo.name)
-    flags = ["--sidecar", "--xmp"]
+    flags = ["--sidecar", "--xmp", "--model", "quick"]
     original = contents(albums[1], "[!.]*")
     compare("caption", lambda album: ["caption", album, *flags], *albums, "[!.]*", within=0.01)
     measured("undo", albums[1])

@@ -11,7 +11,7 @@ import capsight
 
 COUNT, random = 48, np.random.default_rng(0)
 small = [p for p in full_size_photos() if max(Image.open(p).size) == 640][:COUNT]
-captioner = capsight.load()
+captioner = capsight.load("quick")
 with tempfile.TemporaryDirectory() as folder:
     large = [Path(folder, photo.name) for photo in small]
     grain = random.integers(-7, 8, (3000, 4000, 1), np.int16)  # As a sensor's, which costs bytes.

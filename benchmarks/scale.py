@@ -12,7 +12,8 @@ from timing import DATA, measured
 
 
 def captioning(folder, tenths):
-    return ["caption", *sorted((DATA / "coco/unlabeled").iterdir())[: 60 * tenths]]
+    photos = sorted((DATA / "coco/unlabeled").iterdir())[: 60 * tenths]
+    return ["caption", "--model", "quick", *photos]
 
 
 def reading(folder, tenths):

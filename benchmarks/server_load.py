@@ -13,11 +13,11 @@ from timing import full_size_photos, seconds
 import capsight
 
 CLIENTS, SECONDS = 32, 60
-photos, captioner = full_size_photos(), capsight.load()
+photos, captioner = full_size_photos(), capsight.load("quick")
 expected = [result.caption for result in captioner.caption(photos)]
 batch_rate = len(photos) / seconds(lambda: captioner.caption(photos))
 
-command = [sys.executable, "-m", "capsight", "serve", "--port", "0"]
+command = [sys.executable, "-m", "capsight", "serve", "--port", "0", "--model", "quick"]
 server = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 address = next(line for line in server.stderr if line.startswith("Serving on")).split()[-1]
 numbers, memory, http = itertools.count(), [], httpx.Client(timeout=60)

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import skimage.data
@@ -13,6 +14,7 @@ from sklearn.datasets import load_sample_image
 from support import capsight, sample_photo
 
 import capsight as package
+from capsight.captioning.pipeline import Pipeline
 from capsight.metrics.objects import named
 
 # What a caption must mention, and all of COCO's object classes that it may.
@@ -50,6 +52,22 @@ def test_freely_licensed_photos_get_their_subject_and_no_false_object(speed):
     for result, (subject, allowed) in zip(results, SEEN.values(), strict=True):
         assert re.search(subject, result.caption)
         assert named(result.caption) <= allowed
+
+
+def test_on_an_unfamiliar_subject_the_confidence_falls_and_look_alikes_are_no_keywords():
+    pipeline = package.load("quick")
+    decoder = pipeline.captioner.decoder
+    off = decoder.config.grounding.model_copy(update={"familiar": None, "keyword_residue": None})
+    unguarded = replace(decoder, config=decoder.config.model_copy(update={"grounding": off}))
+    plain = Pipeline(replace(pipeline.captioner, decoder=unguarded))
+    names = "chelsea", "moon", "immunohistochemistry"
+    photos = [Image.fromarray(getattr(skimage.data, name)()) for name in names]
+    (cat, moon, tissue), before = (p.caption(photos, keywords=True) for p in (pipeline, plain))
+    assert cat.confidence > 0.7 * before[0].confidence
+    assert tissue.confidence < min(0.05, before[2].confidence / 3)
+    assert "cat" in cat.keywords
+    assert "tiger" in set(before[0].keywords) - set(cat.keywords)
+    assert "snow" in set(before[1].keywords) - set(moon.keywords)
 
 
 def test_scores_on_coco_stay_above_their_floors(shared, tmp_path):

@@ -1,4 +1,4 @@
-"""The built-in captioner on a folder, as the owner of an archive uses it."""
+"""The quick captioner on a folder, as the owner of an archive uses it."""
 
 import csv
 import json
@@ -17,9 +17,13 @@ from capsight.captioning.vocabulary import MINOR_WORDS, words_of
 NAMES = {"chelsea": "cat", "coffee": "coffee", "woman": "woman"}
 
 
+def caption(*arguments, **options):
+    return capsight("caption", "--model", "quick", *arguments, **options)
+
+
 @pytest.fixture(scope="module")
 def captioner():
-    return package.load()
+    return package.load("quick")
 
 
 @pytest.fixture
@@ -71,7 +75,7 @@ def test_several_captions_a_prefix_and_own_keywords(captioner, album):
     )
     captions = {result.caption, *result.alternatives}
     assert len(captions) == 3
-    assert all(caption.startswith("Zoë's photo of ") for caption in captions)
+    assert all(text.startswith("Zoë's photo of ") for text in captions)
     assert result.keywords == ["feline"]
 
 
@@ -79,7 +83,7 @@ def test_doubtful_captions_stay_in_the_output_and_reach_no_photo(album):
     Image.new("RGB", (99, 99), "white").save(blank := album / "blank.png")
     original = blank.read_bytes()
     flags = ["--sidecar", "--xmp", "--min-confidence", 0.2, "--format", "jsonl"]
-    doubtful, cat, *_ = capsight("caption", album, *flags).ok().rows()
+    doubtful, cat, *_ = caption(album, *flags).ok().rows()
     assert doubtful["review"] is True
     assert not (album / "blank.txt").exists()
     assert blank.read_bytes() == original
@@ -90,13 +94,13 @@ def test_doubtful_captions_stay_in_the_output_and_reach_no_photo(album):
 def test_a_second_run_does_only_what_is_lacking(album, tmp_path):
     (album / "coffee.txt").write_text("Mine")
     sample_photo("astronaut").save(album / "chelsea.png")
-    first = capsight("caption", album, "--sidecar", "--format", "jsonl").ok()
+    first = caption(album, "--sidecar", "--format", "jsonl").ok()
     assert [row["path"] for row in first.rows()] == [f"{album}/chelsea.jpg", f"{album}/woman.jpg"]
     assert "share chelsea.txt" in first.err
     assert (album / "coffee.txt").read_text() == "Mine"
 
     (output := tmp_path / "out.jsonl").write_text(first.out.replace("cat", "lynx"))
-    capsight("caption", album, "--output", output).ok()
+    caption(album, "--output", output).ok()
     rows = [json.loads(line) for line in output.read_text().splitlines()]
     assert len(rows) == 4
     assert "lynx" in rows[0]["caption"]
@@ -110,7 +114,7 @@ def test_the_loop_of_correcting_a_training_set(album, tmp_path):
     (album / "woman.txt").write_text("Mine,\nin two lines")
     before, table = sidecars(), tmp_path / "r.csv"
     flags = ["--sidecar", "--keywords", "--trigger", "ohwx", "--output", table]
-    capsight("caption", album, *flags).ok()
+    caption(album, *flags).ok()
     cat, tea, woman = rows = list(csv.DictReader(table.read_text().splitlines(keepends=True)))
     keywords = cat["keywords"].replace(";", ",")
     assert sidecars() == before | {"chelsea": f"ohwx, {cat['caption']}, {keywords}\n"}
@@ -130,10 +134,10 @@ def test_the_loop_of_correcting_a_training_set(album, tmp_path):
 def test_replacing_old_results_costs_no_persons_sidecar(album, tmp_path):
     (album / "coffee.txt").write_text("Mine")
     (table := tmp_path / "r.csv").write_text("other,columns\n")
-    command = ["caption", album / "coffee.jpg", "--sidecar", "--output", table]
-    (refusal := capsight(*command)).refused("another name")
+    command = [album / "coffee.jpg", "--sidecar", "--output", table]
+    (refusal := caption(*command)).refused("another name")
     assert "--overwrite" not in refusal.err
-    capsight(*command, "--overwrite").ok()
+    caption(*command, "--overwrite").ok()
     assert "Mine" in table.read_text()
     assert (album / "coffee.txt").read_text() == "Mine"
 
@@ -143,7 +147,7 @@ def test_rows_show_the_xmp_that_stays_and_survive_a_failed_write(album, tmp_path
     capsight("apply", fixes, "--xmp").ok()
     (album / "coffee.jpg").chmod(0o444)
     flags = ["--xmp", "--exclude", "woman.*", "--output", output := tmp_path / "r.jsonl"]
-    assert capsight("caption", album, *flags).status == 1
+    assert caption(album, *flags).status == 1
     cat, coffee = map(json.loads, output.read_text().splitlines())
     assert (cat["caption"], cat["confidence"]) == ("Tom.", None)
     assert "coffee" in coffee["caption"]
@@ -152,8 +156,8 @@ def test_rows_show_the_xmp_that_stays_and_survive_a_failed_write(album, tmp_path
 
 def test_shards_of_standard_input_join_to_the_whole(album):
     paths = b"\0".join(bytes(photo) for photo in album.iterdir())
-    parts = [capsight("caption", "-", "--shard", f"{n}/2", stdin=paths).ok().out for n in (1, 2)]
-    assert sorted("".join(parts).splitlines()) == capsight("caption", album).out.splitlines()
+    parts = [caption("-", "--shard", f"{n}/2", stdin=paths).ok().out for n in (1, 2)]
+    assert sorted("".join(parts).splitlines()) == caption(album).out.splitlines()
 
 
 def test_training_from_captions_alone_takes_on_their_style(album, tmp_path):

@@ -5,13 +5,14 @@ from web_server import serving
 
 @pytest.fixture(scope="package")
 def address():
-    with serving() as address:
+    with serving("--model", "quick") as address:
         yield address
 
 
 @pytest.fixture(scope="package")
 def guarded():
-    with serving("--api-key", "sesame", "--max-upload", 1, "--max-queue", 2) as address:
+    limits = "--api-key", "sesame", "--max-upload", 1, "--max-queue", 2
+    with serving("--model", "quick", *limits) as address:
         yield address
 
 
