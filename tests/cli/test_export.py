@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -13,6 +14,8 @@ from support import SUBJECTS, capsight, sample_photo
 
 import capsight as package
 from capsight.captioning.loading import load_pipeline
+from capsight.captioning.zero_shot import TextConfig
+from capsight.runtime.model_folder import CHECKED, QUICK, ModelFolder
 
 WITHOUT_TORCH = """
 import json, sys
@@ -74,6 +77,13 @@ def search_as_the_manual_does(folder, photo):
     }
     exec(manual.split("```python")[1].split("```")[0], names)
     return names["caption"]
+
+
+def test_the_quick_model_is_exported_unless_another_is_named(tmp_path):
+    with mock.patch("capsight.captioning.models.export.export_captioner") as export:
+        capsight("export", "--out", tmp_path).ok()
+    assert export.call_args.args[0].config == ModelFolder(QUICK).config(TextConfig)
+    capsight("export", "--model", CHECKED, "--out", tmp_path).refused("cannot be exported")
 
 
 def test_the_quick_model_needs_no_torch_and_sees_what_the_exact_one_does(photos, tmp_path):

@@ -62,6 +62,14 @@ def test_a_file_of_the_users_is_left_alone(form, text):
     assert file.read_text() == text
 
 
+def test_a_table_keeps_its_columns_whichever_model_goes_on_with_it():
+    (file := Path("out")).write_text("path,caption,confidence,error\na.jpg,A.,0.5,\n")
+    output = Output(file, RowFormat(Format.csv, [*COLUMNS, "text", "doubts"]), overwrite=False)
+    with output.writing() as write:
+        write({"path": "b.jpg", "caption": "B.", "confidence": 0.5, "text": "b"})
+    assert file.read_text() == "path,caption,confidence,error\na.jpg,A.,0.5,\nb.jpg,B.,0.5,\n"
+
+
 @given(st.text("=+-@\t\r' a,\""))
 def test_a_cell_is_never_a_formula_and_reads_back(text):
     line = RowFormat(Format.csv, COLUMNS).line({"path": "a", "caption": text}, first=True)

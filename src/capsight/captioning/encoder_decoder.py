@@ -92,7 +92,7 @@ class CaptionDecoder(ABC, Generic[Config]):
 
     def tagger(self, words: Sequence[str] | None) -> Tagger:
         """Finds keywords among `words`, or else among the model's own."""
-        raise CapsightError("This model has no keywords. Use the built-in model for them.")
+        raise CapsightError("This model has no keywords. Use the default model for them.")
 
     def describe(self, features: Features, options: SearchOptions) -> list[Description]:
         descriptions = []

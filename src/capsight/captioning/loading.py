@@ -54,6 +54,10 @@ def is_classifier(model: Model | None) -> bool:
     return bool(model and not _is_writer(model) and ModelFolder.locate(model).is_classifier())
 
 
+def is_checked(model: Model | None) -> bool:
+    return not model or _is_writer(model) or ModelFolder.locate(model).kind() == "checked"
+
+
 def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
     if speed not in get_args(Speed):
         raise CapsightError(f"The speed is one of {', '.join(get_args(Speed))}, not {speed!r}.")
@@ -64,10 +68,12 @@ def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
     return Pipeline(_captioner(ModelFolder.locate(model), speed))
 
 
-def load_torch_model(folder: ModelFolder) -> "TorchModel":
+def load_torch_model(model: Model | None) -> "TorchModel":
+    """To export or to train. Without any, it is the quick model."""
+    if model and is_checked(model):
+        raise CapsightError(f"{model} cannot be exported or trained. The quick model can.")
+    folder = ModelFolder.locate(model or QUICK)
     folder.refuse_export()
-    if folder.kind() == "checked":
-        raise CapsightError(f"{folder.path} cannot be exported or trained. The quick model can.")
     return _load(folder)
 
 

@@ -35,6 +35,10 @@ class CaptionOptions:
     def __post_init__(self) -> None:
         if self.style not in (styles := get_args(Style)):
             raise CapsightError(f"The style is one of {', '.join(styles)}, not {self.style!r}.")
+        words = () if isinstance(self.keywords, bool) else self.keywords or ()
+        for text in filter(None, [self.prefix, self.context, self.prompt, self.language, *words]):
+            if re.search("[\ud800-\udfff]", text):  # Bytes of another encoding, as argv has them.
+                raise CapsightError(f"{text!a} is not valid UTF-8. Check the terminal's encoding.")
 
     @property
     def translated(self) -> bool:

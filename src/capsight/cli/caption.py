@@ -13,7 +13,7 @@ from capsight.cli import options, writing
 from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
 from capsight.errors import CapsightError
 from capsight.io.output import Output
-from capsight.io.rows import Format, Row, RowFormat
+from capsight.io.rows import CHECKED_COLUMNS, Format, Row, RowFormat
 from capsight.io.text import read_list
 
 log = logging.getLogger(__name__)
@@ -55,10 +55,14 @@ def caption(
     dry_run: writing.DryRun = False,
 ) -> None:
     """Describe photos."""
+    from capsight.captioning.loading import is_checked, load_pipeline
+    from capsight.captioning.pipeline import CaptionOptions
+
     words = read_list(keyword_list) if keyword_list else None
     keywords = keywords or bool(words)
     wanted = {"alternatives": count > 1, "keywords": keywords, "review": min_confidence is not None}
     columns = ["path", "caption", "confidence", *filter(wanted.get, wanted), "error"]
+    columns += CHECKED_COLUMNS if is_checked(model) else ()
     writes = bool(sidecar or xmp or xmp_sidecar)
     row_format = RowFormat(format_for(form, output), columns)
     rows_out = Output(None if dry_run else output, row_format, overwrite, not writes)
@@ -79,9 +83,6 @@ def caption(
             chosen.append(Xmp(xmp_sidecar, replacing, keywords, keep_time))
         destinations = Destinations(chosen, photos, record)
         photos = _lacking(photos, destinations, rows_out if output or not writes else None)
-
-        from capsight.captioning.loading import load_pipeline
-        from capsight.captioning.pipeline import CaptionOptions
 
         search = count, max_words, prefix, words or keywords, beams, length_penalty
         asked = CaptionOptions(*search, style, context, prompt, language)

@@ -70,6 +70,8 @@ class Columns:
         if not photo:
             return None
         rest = [column for column in table.columns if column not in photo + split + group]
+        if {"path", "caption", "confidence"} <= set(table.columns):  # The output of `caption`.
+            rest = [column for column in rest if column != "text"]  # What it read in the image.
         prose = [column for column in _holding(table, _is_prose) if column in rest]
         if captions := decide("caption", _named("caption", rest) or prose):
             return cls(photo[0], captions, split[0] if split else None, group[0] if group else None)

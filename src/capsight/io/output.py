@@ -21,9 +21,10 @@ class Output:
         self._done: set[str] = set()
         if not file or overwrite or not file.is_file() or not file.stat().st_size:
             return
-        text = file.read_bytes().decode("utf-8-sig", "surrogateescape")
+        text = file.read_bytes().decode("utf-8-sig", "surrogateescape").replace("\r\n", "\n")
+        self._rows = rows.as_in(text)
         try:
-            for path, line in rows.finished(text.replace("\r\n", "\n")):
+            for path, line in self._rows.finished(text):
                 self._done.add(_identity(path))
                 self._lines.append(line)
         except ValueError as error:

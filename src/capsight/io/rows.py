@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from io import StringIO
 from pathlib import PurePath
@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 
 Row: TypeAlias = Mapping[str, Any]
 _NEEDS_GUARD = re.compile(r"'*\s*[=+\-@\t\r]")
-_NOT_IN_COCO = ("path", "confidence", "text", "doubts")
+CHECKED_COLUMNS = ("text", "doubts")  # Only a checked captioner fills them.
+_NOT_IN_COCO = ("path", "confidence", *CHECKED_COLUMNS)
 LIST_SEPARATOR = "; "
 
 
@@ -35,6 +36,12 @@ class RowFormat:
     @property
     def footer(self) -> str:
         return "]\n" if self.form is Format.coco else ""
+
+    def as_in(self, text: str) -> "RowFormat":
+        """A table keeps the columns that it was begun with, whichever model goes on with it."""
+        plain = [column for column in self.columns if column not in CHECKED_COLUMNS]
+        forms = (replace(self, columns=columns) for columns in (plain, [*plain, *CHECKED_COLUMNS]))
+        return next((form for form in forms if text.startswith(form.header)), self)
 
     def line(self, row: Row, first: bool) -> str:
         """Empty for an error in text and COCO, which have no place for one."""

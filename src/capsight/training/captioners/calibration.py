@@ -19,7 +19,7 @@ from capsight.vision.embeddings import Floats, log_odds, sigmoid
 
 
 def calibrate(folder: ModelFolder, validation: EncodedSplit) -> None:
-    decoder = load_torch_model(folder).decoder()
+    decoder = load_torch_model(folder.path).decoder()
     config = decoder.config
     rankings = [r for batch in validation.batches() for r in decoder.rank(batch, config.search)]
     captions = (decoder.vocabulary.sentence(r.hypotheses[0].tokens) for r in rankings)

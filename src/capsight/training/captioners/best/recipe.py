@@ -18,7 +18,6 @@ from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError
 from capsight.runtime.hub import pin_of, pinned
-from capsight.runtime.model_folder import QUICK, ModelFolder
 from capsight.training.captioners import style
 from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.warm_start import warm_start
@@ -102,7 +101,7 @@ def prepare(
 
 
 def _source(model: str | None) -> Source:
-    source = load_torch_model(ModelFolder.locate(model or QUICK))
+    source = load_torch_model(model)
     if not isinstance(source, TextModel | BestModel):
         raise CapsightError(f"--start-from {model} has no transformer. Give a best or text model.")
     return source
