@@ -9,5 +9,9 @@ class PhotoError(CapsightError):
     """One photo cannot be read. The message gives the cause; the caller knows the path."""
 
 
+class WriterError(PhotoError):
+    """The photo is fine, but the server that should write its caption failed."""
+
+
 class DownloadError(CapsightError):
     """A model is not on this machine, and the hub does not give it."""

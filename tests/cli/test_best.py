@@ -145,7 +145,7 @@ def test_a_teacher_labels_a_data_set_and_keeps_corrections(tmp_path):
     capsight(*command).ok()
     [record] = capsight("data", album, "--records").ok().rows()
     assert "lynx" in record["captions"][0]
-    capsight(*command, "--overwrite", "--teacher", album).refused("cannot be loaded as a teacher")
+    capsight(*command, "--overwrite", "--teacher", album).refused("cannot be loaded")
     assert "lynx" in table.read_text()
 
 

@@ -7,11 +7,12 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.client import HTTPException
 from io import BytesIO
 from typing import Any, TypeVar
 from urllib.error import HTTPError
-from urllib.parse import unquote, urldefrag, urlsplit
+from urllib.parse import unquote, urlsplit
 from urllib.request import HTTPRedirectHandler, ProxyHandler, build_opener
 from urllib.request import Request as HttpRequest
 
@@ -19,11 +20,13 @@ from PIL.Image import Image
 from pydantic import BaseModel, Field, ValidationError
 
 from capsight.captioning.checked.writer import OPENING, TEMPERATURE, Draft, Request, text_of
-from capsight.errors import CapsightError, PhotoError
+from capsight.errors import CapsightError, WriterError
 
 KEY, TIMEOUT = "CAPSIGHT_SERVER_KEY", "CAPSIGHT_SERVER_TIMEOUT"
-DEFAULT_TIMEOUT, PAUSES, AT_ONCE = 120, (1, 4), 2  # Seconds; before each further try.
+DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 120, 86_400  # Seconds.
+PAUSES, AT_ONCE = (1, 4), 2  # Seconds before each further try; requests.
 LARGEST_SIDE, LONGEST_ANSWER = 1024, 10**7  # Pixels; bytes.
+CHAT = "chat/completions"
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
@@ -32,7 +35,7 @@ class _Model(BaseModel):
 
 
 class _Models(BaseModel):
-    data: list[_Model] = Field(min_length=1)
+    data: list[_Model] | None
 
 
 class _Token(BaseModel):
@@ -45,7 +48,7 @@ class _Tokens(BaseModel):
 
 
 class _Message(BaseModel):
-    content: str = Field(min_length=1)
+    content: str | None = None
 
 
 class _Choice(BaseModel):
@@ -69,18 +72,20 @@ class ServerWriter:
 
     def __init__(self, url: str) -> None:
         """`url` is the API's root. `#name` at its end picks one of several models."""
-        address, name = urldefrag(url)
-        self._root = address.rstrip("/").removesuffix("/chat/completions")
-        self._root += "" if urlsplit(self._root).path else "/v1"
+        address, _, name = url.partition("#")
+        self._root = address.rstrip("/").removesuffix(f"/{CHAT}")
         self._opener = build_opener(_NoRedirects, ProxyHandler({}))
+        self._timeout, self._headers, self._asks_chances = _timeout(), _headers(), True
         try:
-            self._timeout = float(os.environ.get(TIMEOUT) or DEFAULT_TIMEOUT)
-            names = [model.id for model in self._send("models", None, _Models).data]
+            self._root += "" if urlsplit(self._root).path else "/v1"
+            names = [model.id for model in self._send("models", None, _Models).data or []]
         except (OSError, ValueError, HTTPException) as error:
             raise CapsightError(
                 f"{self._root} does not answer as an OpenAI-compatible server: {_cause(error)}. "
-                f"Start it, and set {KEY} if it needs a key."
+                "Start it, or check the address."
             ) from error
+        if not name and not names:
+            raise CapsightError(f"{self._root} lists no model. Load one, or name it after a #.")
         if not name and len(names) > 1:
             raise CapsightError(
                 f"{self._root} has several models: {', '.join(names)}. "
@@ -95,19 +100,27 @@ class ServerWriter:
 
     def write(
         self, requests: Sequence[Request], sentences: int, most_tokens: int
-    ) -> list[Draft | PhotoError]:
+    ) -> list[Draft | WriterError]:
         with ThreadPoolExecutor(AT_ONCE) as pool:
             return list(pool.map(lambda request: self._draft(request, most_tokens), requests))
 
     def score(self, image: Image, prompt: str, answer: str) -> Draft:
         raise CapsightError("A server cannot say where it looked. Give a model that runs here.")
 
-    def _draft(self, request: Request, most_tokens: int) -> Draft | PhotoError:
-        image, prompt = request.image, request.prompt
+    def _draft(self, request: Request, most_tokens: int) -> Draft | WriterError:
         # The API has no way to continue an answer, so the model is asked to repeat the lead.
-        prompt += f'\nBegin with the words "{request.lead}".' if request.lead else ""
+        begin = f'\nBegin with the words "{request.lead}".' if request.lead else ""
+        try:
+            draft = self._answer(request, request.prompt + begin, most_tokens)
+            if request.lead == OPENING and not any(map(str.isalpha, text_of(draft))):
+                return self._answer(request, request.prompt, most_tokens)  # It only repeated it.
+        except WriterError as error:
+            return error
+        return draft
+
+    def _answer(self, request: Request, prompt: str, most_tokens: int) -> Draft:
         parts = [
-            {"type": "image_url", "image_url": {"url": image}},
+            {"type": "image_url", "image_url": {"url": request.image}},
             {"type": "text", "text": prompt},
         ]
         body = {
@@ -116,30 +129,60 @@ class ServerWriter:
             "max_tokens": most_tokens + len(request.lead) // 3,
             "temperature": TEMPERATURE if request.seed else 0,
             "seed": request.seed,
-            "logprobs": True,
         }
         pauses = list(PAUSES)
         while True:
             try:
-                choice = self._send("chat/completions", body, _Completion).choices[0]
-                return _after(request.lead, _tokens_of(choice))
+                draft = _tokens_of(self._complete(body))
+                if most_tokens > 1 and not text_of(draft).strip():  # One token may be a space.
+                    raise ValueError(
+                        "its answer is empty. If the model thinks first, turn that off"
+                    )
+                return _after(request.lead, draft)
             except (OSError, ValueError, HTTPException) as error:
                 refused = isinstance(error, HTTPError) and error.code < 500 and error.code != 429
                 if refused or not pauses:
-                    return PhotoError(f"{self._root} wrote no caption: {_cause(error)}")
+                    raise WriterError(f"{self._root} wrote no caption: {_cause(error)}") from error
             time.sleep(pauses.pop(0))
 
+    def _complete(self, body: dict[str, Any]) -> _Choice:
+        """The checks are sharper with the tokens' probabilities, but some servers refuse them."""
+        if self._asks_chances:
+            try:
+                return self._send(CHAT, body | {"logprobs": True}, _Completion).choices[0]
+            except HTTPError as error:
+                if error.code not in (400, 422):
+                    raise
+        choice = self._send(CHAT, body, _Completion).choices[0]
+        self._asks_chances = False
+        return choice
+
     def _send(self, route: str, body: object, shape: type[Answer]) -> Answer:
-        headers = {"Content-Type": "application/json"}
-        headers |= {"Authorization": f"Bearer {key}"} if (key := os.environ.get(KEY)) else {}
         content = None if body is None else json.dumps(body).encode()
-        request = HttpRequest(f"{self._root}/{route}", content, headers)
+        request = HttpRequest(f"{self._root}/{route}", content, self._headers)
         with self._opener.open(request, timeout=self._timeout) as response:
             return shape.model_validate_json(response.read(LONGEST_ANSWER))
 
 
+def _timeout() -> float:
+    given = os.environ.get(TIMEOUT) or DEFAULT_TIMEOUT
+    with suppress(ValueError):
+        if 0 < (seconds := float(given)) <= LONGEST_TIMEOUT:
+            return seconds
+    raise CapsightError(f"{TIMEOUT}={given}: give seconds, above 0 and up to {LONGEST_TIMEOUT}.")
+
+
+def _headers() -> dict[str, str]:
+    key = os.environ.get(KEY, "").strip()
+    if not (key.isascii() and key.isprintable()):  # The HTTP client's own error would show it.
+        raise CapsightError(f"{KEY} holds characters that no key has. Copy it again.")
+    return {"Content-Type": "application/json"} | (
+        {"Authorization": f"Bearer {key}"} if key else {}
+    )
+
+
 def _tokens_of(choice: _Choice) -> Draft:
-    text, tokens = choice.message.content, choice.logprobs and choice.logprobs.content
+    text, tokens = choice.message.content or "", choice.logprobs and choice.logprobs.content
     draft = [(token.token, math.exp(min(0, token.logprob))) for token in tokens or []]
     return draft if text_of(draft).strip() == text.strip() else [(text, 1)]
 
@@ -153,8 +196,11 @@ def _after(lead: str, draft: Draft) -> Draft:
 
 def _cause(error: Exception) -> str:
     if isinstance(error, HTTPError):
-        said = " ".join(error.read(200).decode(errors="replace").split())
-        return f"status {error.code} {said}".strip()
+        said = ""
+        with suppress(OSError, HTTPException):
+            said = " ".join(error.read(200).decode(errors="replace").split())
+        advice = f" (check {KEY})" if error.code in (401, 403) else ""
+        return f"status {error.code} {said}".strip() + advice
     if isinstance(error, ValidationError):
         return "its answer is not in OpenAI's form"
     return str(getattr(error, "reason", error))

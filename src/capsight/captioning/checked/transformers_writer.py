@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from threading import Lock
 from typing import Any
 
 import torch
 import transformers
-from PIL.Image import Image
+from PIL.Image import Image, Resampling
 from tokenizers.decoders import DecodeStream
 
 from capsight.captioning.checked.writer import TEMPERATURE, Draft, Request
@@ -15,6 +16,7 @@ from capsight.runtime.devices import compute_dtype, default_device
 from capsight.runtime.hub import fetch_repository, known_pins
 
 ENGLISH_ONLY = ("idefics3", "smolvlm")
+LEAST_SIDE, LARGEST_SIDE = 32, 1024  # Some models pay tokens for every pixel.
 # What transformers reads of a pinned model.
 FILES = (
     "chat_template.json config.json generation_config.json model.safetensors "
@@ -28,7 +30,8 @@ class TransformersWriter:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         device = default_device()
-        source = fetch_repository(name, FILES) if name in known_pins() else name
+        pin = known_pins().get(name)
+        source = fetch_repository(name, [f for f in FILES if f in pin.files]) if pin else name
         try:
             self._processor: Any = transformers.AutoProcessor.from_pretrained(
                 source, trust_remote_code=False, padding_side="left"
@@ -47,6 +50,7 @@ class TransformersWriter:
                 "image-to-text chat model, or offline the folder that holds a copy of it."
             ) from error
         self._model = model.to(device)
+        self._tokenizing = Lock()  # The server explains and captions in two threads.
         self.translates = model.config.model_type not in ENGLISH_ONLY
         # One tile, at the size that the model reads: tiles cost many times as much.
         images = self._processor.image_processor
@@ -54,7 +58,10 @@ class TransformersWriter:
             images.do_image_splitting, images.size = False, images.max_image_size
 
     def see(self, image: Image) -> Image:
-        return image
+        """Processors refuse a sliver, and take a side of 1 or 3 pixels for the channels."""
+        scale = min(1, LARGEST_SIDE / max(image.size))
+        width, height = (max(LEAST_SIDE, round(scale * side)) for side in image.size)
+        return image.resize((width, height), Resampling.LANCZOS)
 
     def write(self, requests: Sequence[Request], sentences: int, most_tokens: int) -> list[Draft]:
         batches = (list(batch) for _, batch in groupby(requests, lambda request: request.seed))
@@ -62,6 +69,7 @@ class TransformersWriter:
 
     @torch.inference_mode()
     def score(self, image: Image, prompt: str, answer: str) -> Draft:
+        image = self.see(image)
         start = self._inputs([Request(image, prompt)])["input_ids"].shape[1]
         inputs = self._inputs([Request(image, prompt, answer)])
         logits = self._model(**inputs).logits[0, start - 1 : -1]
@@ -96,7 +104,16 @@ class TransformersWriter:
             chat + (" " if request.lead and not chat[-1].isspace() else "") + request.lead
             for chat, request in zip(chats, requests, strict=True)
         ]
-        inputs = self._processor(text=texts, images=images, padding=True, return_tensors="pt")
+        # Some templates write the first token themselves, and it must not be doubled.
+        first = self._processor.tokenizer.bos_token
+        with self._tokenizing:
+            inputs = self._processor(
+                text=texts,
+                images=images,
+                padding=True,
+                add_special_tokens=not (first and texts[0].startswith(first)),
+                return_tensors="pt",
+            )
         return inputs.to(self._model.device, self._model.dtype)
 
     def _draft(self, tokens: torch.Tensor, logits: torch.Tensor) -> Draft:

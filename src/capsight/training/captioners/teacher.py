@@ -23,7 +23,7 @@ class Teacher:
         return in_batches(photos, _read, self._captions, BATCH)
 
     def _captions(self, images: Sequence[Image.Image]) -> list[str]:
-        requests = [Request(image, self._prompt) for image in images]
+        requests = [Request(self._writer.see(image), self._prompt) for image in images]
         drafts = self._writer.write(requests, self._max_tokens, self._max_tokens)
         return [whole_sentences(text_of(draft)) for draft in drafts]
 
