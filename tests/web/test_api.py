@@ -45,7 +45,7 @@ def test_concurrent_clients_get_their_own_answers_and_broken_uploads_a_reason(ad
     assert httpx.get(f"{address}/health").json() == {"status": "ok"}
     expected = [
         {"caption": result.caption, "confidence": result.confidence}
-        for result in package.load().caption(photos)
+        for result in package.load("quick").caption(photos)
     ]
     good = [photo.read_bytes() for photo in photos]
     contents = [*good, b"", b"<html>", good[0][:900]] * 4
@@ -57,6 +57,19 @@ def test_concurrent_clients_get_their_own_answers_and_broken_uploads_a_reason(ad
         else:
             assert answer.status_code == 400
             assert "cannot be read" in answer.json()["error"]["message"]
+
+
+def test_concurrent_clients_get_their_own_options_or_refusals(address, photos):
+    fields = [{"prefix": "Behold"}, {"count": 2, "keywords": True}, {"style": "tags"}, {}] * 2
+    with ThreadPoolExecutor(len(fields)) as pool:
+        answers = list(pool.map(lambda f: upload(address, photos[0].read_bytes(), data=f), fields))
+    assert [answer.status_code for answer in answers] == [200, 200, 400, 200] * 2
+    prefixed, several, refused, plain = (answer.json() for answer in answers[4:])
+    assert prefixed["caption"].startswith("Behold ")
+    assert len(several["alternatives"]) == 1
+    assert "cat" in several["keywords"]
+    assert refused["error"]["message"].startswith("This model")
+    assert set(plain) == {"caption", "confidence"}
 
 
 def test_a_request_without_a_file_is_told_so(address):

@@ -58,6 +58,14 @@ def test_edited_captions_download_as_a_data_set(page, address, photos, tmp_path)
     assert Image.open(record["path"]).size == (320, 240)
 
 
+def test_doubted_words_are_named_as_text(page, address, photos):
+    answer = {"caption": "A cup.", "confidence": 0.6, "doubts": ["cup", MARKUP]}
+    page.route("**/caption", lambda route: route.fulfill(json=answer))
+    page.goto(address)
+    page.set_input_files("#files", photos[1])
+    expect(page.locator(".doubtful .note")).to_have_text(f"Check: cup; {MARKUP}. Confidence 60%")
+
+
 @pytest.mark.parametrize(
     "event",
     [

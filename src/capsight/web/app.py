@@ -16,11 +16,12 @@ from starlette.exceptions import HTTPException
 from capsight.capsules.classifier import CapsuleRuntime
 from capsight.captioning import occlusion
 from capsight.captioning.pipeline import Pipeline
-from capsight.errors import PhotoError
+from capsight.errors import CapsightError, PhotoError, WriterError
 from capsight.web.batcher import Batcher
 from capsight.web.capsules import capsule_routes
 from capsight.web.chat import chat_routes
 from capsight.web.guards import Guard, Limits, refusal
+from capsight.web.options import Options
 from capsight.web.uploads import Upload
 
 STATIC = Path(__file__).parent / "static"
@@ -30,6 +31,10 @@ PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors '
 class Caption(BaseModel):
     caption: str
     confidence: float
+    alternatives: list[str] | None = None
+    keywords: list[str] | None = None
+    text: str | None = None
+    doubts: list[str] | None = None
 
 
 class Looks(BaseModel):
@@ -49,9 +54,9 @@ def build_app(
     async def health() -> dict[str, str]:
         return {"status": "ok"}
 
-    @app.post("/caption")
-    async def caption(photo: Upload) -> Caption:
-        return Caption.model_validate(await batcher.caption(photo), from_attributes=True)
+    @app.post("/caption", response_model_exclude_none=True)
+    async def caption(photo: Upload, options: Options) -> Caption:
+        return Caption.model_validate(await batcher.caption(photo, options), from_attributes=True)
 
     @app.post("/explain")
     def explain(photo: Upload) -> Looks:
@@ -68,7 +73,7 @@ def build_app(
     app.include_router(chat_routes(batcher))
     app.mount("/static", StaticFiles(directory=STATIC))
     app.add_middleware(Guard, limits)
-    for kind in (PhotoError, HTTPException, RequestValidationError):
+    for kind in (CapsightError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refuse)
     return app
 
@@ -79,4 +84,7 @@ async def _refuse(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
-    return refusal(400, f"The photo cannot be read: {error}")
+    if isinstance(error, WriterError):
+        return refusal(502, str(error))
+    cause = "The photo cannot be read: " if isinstance(error, PhotoError) else ""
+    return refusal(400, f"{cause}{error}")

@@ -11,6 +11,7 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import Response
 from pydantic import BaseModel
 
+from capsight.captioning.pipeline import CaptionOptions
 from capsight.web.batcher import Batcher
 from capsight.web.uploads import on_disk
 
@@ -57,7 +58,7 @@ def chat_routes(batcher: Batcher) -> APIRouter:
             raise HTTPException(400, f"Send 1 to {MOST_IMAGES} images, as `image_url` parts.")
         for url in urls:
             with on_disk(_inline(url)) as photo:
-                captions.append((await batcher.caption(photo)).caption or "")
+                captions.append((await batcher.caption(photo, CaptionOptions())).caption)
         return _answer("\n".join(captions), bool(chat.stream))
 
     return routes

@@ -35,21 +35,21 @@ class Card {
   async describe() {
     this.state = "running";
     try {
-      const { caption, confidence } = await upload("caption", this.file);
-      const doubt = confidence < DOUBTFUL_BELOW ? "Check this one. " : "";
+      const { caption, confidence, doubts } = await upload("caption", this.file);
+      const doubt = doubts ? `Check: ${doubts.join("; ")}. ` : confidence < DOUBTFUL_BELOW ? "Check this one. " : "";
       this.part("textarea").value = caption;
       this.part("textarea").disabled = this.part(".look").disabled = false;
-      this.finish("done", confidence, `${doubt}Confidence ${Math.round(100 * confidence)}%`);
+      this.finish("done", confidence, `${doubt}Confidence ${Math.round(100 * confidence)}%`, Boolean(doubt));
     } catch (error) {
       this.part("textarea").hidden = this.part(".photo").hidden = this.part(".look").hidden = true;
-      this.finish("failed", -1, error.message);
+      this.finish("failed", -1, error.message, true);
     }
   }
 
-  finish(state, confidence, note) {
+  finish(state, confidence, note, isDoubtful) {
     Object.assign(this, { state, confidence });
     this.part(".note").textContent = note;
-    this.element.classList.toggle("doubtful", confidence < DOUBTFUL_BELOW);
+    this.element.classList.toggle("doubtful", isDoubtful);
   }
 
   async explain() {
