@@ -1,10 +1,15 @@
 import os
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from remembering import Remembering
 from support import make_coco
+
+import capsight
+from capsight.captioning.pipeline import Pipeline
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -55,3 +60,28 @@ def best(released):
 def tiny(released):
     """The name of a SigLIP of 70,000 weights, whose towers agree on the sample photos."""
     return "tiny/siglip"
+
+
+@pytest.fixture(scope="session")
+def default():
+    """The default model. Preparing its graphs takes half a minute, so all tests share it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAPSIGHT_DEVICE", "cpu")
+        parts = capsight.load().captioner
+    writer, observer = Remembering(parts.writer, "see"), Remembering(parts.observer, "observe")
+    return Pipeline(replace(parts, writer=writer, observer=observer))
+
+
+@pytest.fixture(scope="session")
+def observer(default):
+    return default.captioner.observer
+
+
+@pytest.fixture
+def _loaded(default, monkeypatch):
+    """Commands in this process get the parts of the default model that are loaded already."""
+    home, captioner = "capsight.captioning.checked", default.captioner
+    monkeypatch.setattr("capsight.captioning.loading._default", lambda speed: captioner)
+    monkeypatch.setattr(
+        f"{home}.model.CheckedModel.captioner", lambda _, writer: replace(captioner, writer=writer)
+    )

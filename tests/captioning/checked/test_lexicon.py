@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from capsight.captioning.checked.lexicon import Evidence
+from capsight.captioning.checked.subject import find_subject
+
+OF_PEOPLE = (
+    "criminal terrorist prostitute beggar idiot loser slob addict alcoholic cripple lunatic slave "
+    "savage gypsy jew muslim christian caucasian asian african immigrant homosexual lesbian "
+    "redneck blonde bitch whore slut chink brat pinhead jackass orphan redhead"
+).split()
+
+
+def test_no_name_judges_or_classifies_a_person(lexicon):
+    names = {name.lower() for name in [*lexicon.tables.names, *lexicon.tables.broader]}
+    assert len(names) > 5000
+    assert not names.intersection(OF_PEOPLE)
+
+
+def test_every_name_has_an_embedding_and_covers_its_own_thing(lexicon):
+    names = lexicon.tables.names
+    assert len(lexicon.things) == len(lexicon.priors) == len(names)
+    assert all(row in lexicon.covered(name) for row, name in enumerate(names))
+
+
+def test_the_embeddings_are_those_of_the_text_tower_in_use(lexicon, observer):
+    names = ["wombat", "abacus", "microphone"]
+    nearest = (observer.texts([f"a photo of a {n}." for n in names]) @ lexicon.things.T).argmax(1)
+    assert all(row in lexicon.covered(name) for row, name in zip(nearest, names, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("one", "many"),
+    [("puppy", "puppies"), ("goose", "geese"), ("knife", "knives"), ("school bus", "school buses")],
+)
+def test_nouns_change_number_both_ways(lexicon, one, many):
+    assert (lexicon.plural(one), lexicon.singular(many)) == (many, one)
+
+
+@pytest.mark.parametrize(
+    ("likely", "name"), [(["beagle"], "beagle"), (["beagle", "pug", "poodle", "collie"], "dog")]
+)
+def test_where_the_fine_kinds_are_close_the_broader_one_is_named(lexicon, observer, likely, name):
+    logits = np.zeros(len(lexicon.things), np.float32)
+    logits[[lexicon.tables.names.index(breed) for breed in likely]] = 20
+    assert find_subject(Evidence(lexicon, logits), observer.thresholds).name == name

@@ -1,0 +1,178 @@
+"""`--model URL`, against a server of the test's own."""
+
+import csv
+import math
+
+import pytest
+from fastapi.testclient import TestClient
+from model_server import completion, image_of, model_server, of_a_cat, prompt_of
+from PIL import Image
+from support import capsight
+
+import capsight as package
+from capsight.captioning.checked import server_writer
+from capsight.captioning.checked.server_writer import ServerWriter
+from capsight.captioning.checked.writer import OPENING, Request, text_of
+from capsight.errors import CapsightError, PhotoError
+from capsight.web.app import build_app
+from capsight.web.guards import Limits
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(server_writer, "PAUSES", (0, 0))
+    with model_server() as server:
+        yield server
+
+
+def draft(url, lead="", most_tokens=20):
+    writer = ServerWriter(url)
+    request = Request(writer.see(Image.new("RGB", (3000, 1500))), "Describe it.", lead)
+    return writer.write([request], 1, most_tokens)[0]
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/v1", "/v1/", "/v1/chat/completions"])
+def test_any_usual_form_of_the_address_leads_to_the_api(server, ending):
+    assert text_of(draft(server.url + ending)).startswith("A photo of a cat")
+    assert server.paths == ["/v1/models", "/v1/chat/completions"]
+    assert image_of(server.bodies[0]).size == (1024, 512)
+
+
+def test_one_of_several_models_is_named_after_a_hash(server):
+    server.models = ["llava:7b", "own/model"]
+    with pytest.raises(CapsightError, match=f"own/model.*{server.url}/v1#llava:7b"):
+        ServerWriter(server.url)
+    draft(f"{server.url}#own/model")
+    server.models = []
+    with pytest.raises(CapsightError, match="lists no model"):
+        ServerWriter(server.url)
+    draft(f"{server.url}#unlisted")
+    assert [body["model"] for body in server.bodies] == ["own/model", "unlisted"]
+
+
+def test_the_key_is_sent_and_never_shown(server, monkeypatch):
+    server.key = "sesame"
+    for key in ("", "open", "open\nsesame"):
+        monkeypatch.setenv("CAPSIGHT_SERVER_KEY", key)
+        with pytest.raises(CapsightError, match="CAPSIGHT_SERVER_KEY") as refusal:
+            ServerWriter(server.url)
+        assert "open" not in str(refusal.value)
+    monkeypatch.setenv("CAPSIGHT_SERVER_KEY", "sesame\n")
+    assert "cat" in text_of(draft(server.url))
+
+
+@pytest.mark.parametrize("seconds", ["soon", "0", "inf", "nan"])
+def test_a_wrong_timeout_is_named(server, monkeypatch, seconds):
+    monkeypatch.setenv("CAPSIGHT_SERVER_TIMEOUT", seconds)
+    with pytest.raises(CapsightError, match=f"CAPSIGHT_SERVER_TIMEOUT={seconds}"):
+        ServerWriter(server.url)
+
+
+def test_a_server_that_is_not_there_is_a_wrong_call(cat, tmp_path):
+    with model_server() as stopped:
+        cat.save(photo := tmp_path / "cat.png")
+    for url in (stopped.url, "http://[", "http://"):
+        capsight("caption", photo, "--model", url).refused("does not answer")
+
+
+@pytest.mark.parametrize(
+    ("answer", "tries", "cause"),
+    [
+        ((500, "out of memory"), 3, "status 500.*out of memory"),
+        ((429, {}), 3, "status 429"),
+        ((404, "no such model"), 1, "no such model"),
+        ((401, "wrong key"), 1, "CAPSIGHT_SERVER_KEY"),
+        ((302, {}), 1, "status 302"),
+        ((200, {"choices": []}), 3, "not in OpenAI's form"),
+        (completion(""), 3, "empty"),
+    ],
+)
+def test_only_what_may_pass_is_tried_again(server, answer, tries, cause):
+    server.answer = lambda body: answer
+    with pytest.raises(PhotoError, match=cause):
+        raise draft(server.url)
+    assert server.paths[1:] == ["/v1/chat/completions"] * tries
+
+
+def test_a_later_try_can_succeed_and_a_lone_token_may_be_blank(server):
+    answers = [(503, {}), (503, {}), completion("A cat."), completion("")]
+    server.answer = lambda body: answers.pop(0)
+    assert text_of(draft(server.url)) == "A cat."
+    assert text_of(draft(server.url, most_tokens=1)) == ""
+
+
+def test_probabilities_are_used_and_not_asked_again_of_a_server_that_refuses_them(server):
+    server.answer = lambda body: completion("A cat", math.log(0.25))
+    assert [chance for _, chance in draft(server.url)] == pytest.approx([0.25] * 5)
+    server.bodies.clear()
+    server.answer = lambda body: (422, {}) if "logprobs" in body else completion("A cat")
+    writer = ServerWriter(server.url)
+    for _ in range(2):
+        [written] = writer.write([Request("", "Describe it.")], 1, 9)
+        assert text_of(written) == "A cat"
+    assert ["logprobs" in body for body in server.bodies] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("lead", "said", "rest"),
+    [
+        (OPENING, "Sure! A PHOTO OF a cat.", " a cat."),
+        (OPENING, "Two cats.", "Two cats."),
+        ("Ohwx dog", "Two cats.", ""),
+    ],
+)
+def test_a_draft_is_what_follows_the_lead(server, lead, said, rest):
+    server.answer = lambda body: completion(said)
+    assert text_of(draft(server.url, lead)) == rest
+    assert lead in prompt_of(server.bodies[0])
+
+
+def test_a_model_that_only_repeats_the_lead_is_asked_without_it(server):
+    server.answer = lambda body: completion(f"{OPENING}." if OPENING in prompt_of(body) else "Cats")
+    assert text_of(draft(server.url, OPENING)) == "Cats"
+
+
+@pytest.mark.usefixtures("_loaded")
+def test_its_words_are_checked_and_a_timeout_or_an_error_fails_one_photo(
+    server, cat, tmp_path, monkeypatch
+):
+    def answer(body):
+        if (width := image_of(body).width) == 301:
+            server.closing.wait()
+        return (500, "out of memory") if width == 302 else of_a_cat(body)
+
+    server.answer = answer
+    monkeypatch.setenv("CAPSIGHT_SERVER_TIMEOUT", "0.5")
+    for width in (301, 302, 303):
+        cat.resize((width, 240)).save(tmp_path / f"{width}.jpg")
+    flags = ["--prompt", "Name the animal.", "--context", "At home", "--format", "csv"]
+    run = capsight("caption", tmp_path, "--model", server.url, *flags)
+    slow, failed, good = csv.DictReader(run.out.splitlines())
+    assert run.status == 1
+    assert "timed out" in slow["error"]
+    assert "out of memory" in failed["error"]
+    assert "cat" in good["caption"]
+    assert "Felix" not in good["caption"]
+    assert "At home" in prompt_of(server.bodies[0])
+    assert "Name the animal." in prompt_of(server.bodies[0])
+
+
+@pytest.mark.usefixtures("_loaded")
+def test_the_checked_caption_is_what_gets_translated(server, cat):
+    [result] = package.load(server.url).caption(cat, language="de")
+    assert result.caption == "Eine Katze."
+    assert "cat" in prompt_of(server.bodies[-1])
+    assert "Felix" not in prompt_of(server.bodies[-1])
+
+
+@pytest.mark.usefixtures("_loaded")
+def test_served_again_its_failure_is_not_blamed_on_the_photo(server, cat, tmp_path):
+    cat.save(photo := tmp_path / "cat.png")
+    client = TestClient(build_app(package.load(server.url), lambda: None, Limits(None, 10**6, 4)))
+    refused = client.post("/explain", files={"file": photo.read_bytes()})
+    assert refused.status_code == 400
+    assert "cannot say where it looked" in refused.json()["error"]["message"]
+    server.answer = lambda body: (500, {})
+    failed = client.post("/caption", files={"file": photo.read_bytes()})
+    assert failed.status_code == 502
+    assert "cannot be read" not in failed.text
