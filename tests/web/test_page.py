@@ -90,7 +90,7 @@ def test_a_dropped_or_pasted_photo_is_captioned_after_the_key(page, guarded, pho
 def test_a_digit_drawn_by_keyboard_is_read_and_follows_its_sliders(page, address):
     page.goto(address)
     stroke = ["ArrowRight"] * 7 + ["ArrowDown", "ArrowDown", "ArrowLeft"] * 5
-    for key in ["Tab", "ArrowRight", "Tab", "Tab", "Projection", *stroke, "Projection"]:
+    for key in ["Tab", "ArrowRight", "Tab", "Tab", "Space", *stroke, "Space"]:
         page.keyboard.press(key)
     expect(page.locator("#verdict")).to_have_text("It reads 7.")
     expect(page.locator("#lengths meter")).to_have_count(10)
