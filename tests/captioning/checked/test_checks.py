@@ -121,7 +121,7 @@ DRAFTS = st.builds(
 
 @settings(max_examples=100)
 @given(DRAFTS, st.sampled_from(["alt", "detailed", "tags"]), st.sampled_from(["", "ohwx cat", "a"]))
-@example("a cat with 42 42", "alt", "")
+@example("a cat in 42 42", "alt", "")
 def test_any_draft_gives_a_caption_without_the_writers_quotations_names_or_figures(
     checked, cat, words, style, prefix
 ):
