@@ -20,7 +20,15 @@ LANGUAGES = {
     "chelsea": "Eine Katze, 3,5 kg schwer, döst vor der Tür!",
     "coffee": "فنجان قهوة على صحن صغير.",
     "rocket": "一枚火箭矗立在黄昏的发射台上。",
-    "astronaut": " ".join(f"Item {n} is NASA-grade." for n in range(25)),  # A hundred words.
+    "astronaut": (  # A hundred words, of which some come twice.
+        "The suit is NASA-grade. The helmet is NASA-grade. A woman with short brown hair smiles "
+        "at us from a studio, where she sits beside her country's flag. Behind one shoulder "
+        "stands some model of an orbiter, white with black tiles, on its orange tank between 2 "
+        "slender boosters. Bright patches cover both sleeves, and metal rings close around each "
+        "wrist. Soft light falls from above onto grey cloth, so that no hard shadow crosses "
+        "this official portrait. It was taken before launch day, when every member of their "
+        "crew posed in turn for the same patient photographer, who kept all prints."
+    ),
 }
 
 
