@@ -1,4 +1,4 @@
-"""Rebuilds the default captioner's lexicon. It takes a quarter of an hour or more.
+"""Rebuilds the default captioner's lexicon. It takes most of an hour on two cores.
 
 usage: python recipes/lexicon/build.py /usr/share/wordnet [OUT_FOLDER]
 
@@ -13,19 +13,22 @@ from pathlib import Path
 import numpy as np
 import words
 from familiarity import log_probabilities
-from prompts import kinds_of, prompts
+from judging import without_judging_names
+from prompts import kinds_of, large_prompt, prompts
 from scipy.stats import zscore
 from selection import ANIMAL, ARTIFACT, FOOD, Selection
 from tqdm import tqdm
 
-from capsight.captioning.checked.lexicon import LEXICON, Tables
+from capsight.captioning.checked.lexicon import LEXICON, Lexicon, Tables
 from capsight.captioning.checked.settings import CheckedConfig
 from capsight.runtime.model_folder import CHECKED, ModelFolder
-from capsight.vision.dual_encoder import SIGLIP_2, TextEncoder
+from capsight.vision.dual_encoder import SIGLIP_2, SIGLIP_2_LARGE, TextEncoder
 from capsight.vision.embeddings import quantised, unit
 
 HERE = Path(__file__).parent
-CONFIG = CheckedConfig(writer="HuggingFaceTB/SmolVLM-500M-Instruct", backbone=SIGLIP_2)
+CONFIG = CheckedConfig(
+    writer="HuggingFaceTB/SmolVLM-500M-Instruct", backbone=SIGLIP_2, large_backbone=SIGLIP_2_LARGE
+)
 BY_CATEGORY = {ANIMAL: 0.2, ARTIFACT: 0, FOOD: 0}
 WELL_KNOWN, EVERYDAY = -13, -14.5  # A name's log probability.
 
@@ -76,7 +79,7 @@ def with_kind(selection, thing):
     return thing
 
 
-def build(selection, familiarity, embed, wordnet, out):
+def build(selection, familiarity, embed, wordnet):
     things, (descriptions, kinds) = selection.things(familiarity), image_kinds()
     broader = [word.replace("_", " ") for line in lines("broader.txt") for word in line.split()]
     explained = [with_kind(selection, thing) for thing in things]
@@ -95,13 +98,22 @@ def build(selection, familiarity, embed, wordnet, out):
     pairs = np.array([embed(pair) for pair in texts])
     arrays = {"things": quantised(pairs.sum(1)), "kinds": quantised(embed(descriptions))}
     arrays["priors"] = priors(things, pairs)
+    return tables, arrays
+
+
+def finish(tables, arrays, embed_large, out):
+    tables, arrays = without_judging_names(tables, arrays)
+    lexicon = Lexicon(tables, arrays | {"large_things": arrays["things"]})
+    texts = [large_prompt(lexicon, thing) for thing in range(len(tables.names))]
+    arrays["large_things"] = quantised(embed_large(tqdm(texts, "Things, large tower")))
     ModelFolder(out).save(CONFIG, arrays, {LEXICON: tables.model_dump_json()})
 
 
 def main(wordnet, out=CHECKED):
     selection = Selection(wordnet)
     familiarity = log_probabilities(selection.names(), CONFIG.writer)
-    build(selection, familiarity, TextEncoder(CONFIG.backbone), wordnet, out)
+    tables, arrays = build(selection, familiarity, TextEncoder(CONFIG.backbone), wordnet)
+    finish(tables, arrays, TextEncoder(CONFIG.large_backbone), out)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """How readily people name a thing so, as the writer's language model judges it without an image.
 
 SigLIP's cosine says how well a name fits, and nothing of whether anyone uses it. Word counts
-cannot tell "polar bear" from "ice bear", or "lighthouse" from "monkey bridge". A language model can.
+cannot tell "polar bear" from "ice bear", or "lighthouse" from "monkey bridge", as such a model can.
 """
 
 import numpy as np

@@ -22,3 +22,10 @@ def kinds_of(selection, things, broader):
 def prompts(name, kind):
     """The kind keeps SigLIP from reading the name in another sense, or as the sum of its words."""
     return f"this is a photo of {article(name)} {name}, a type of {kind}.", name
+
+
+def large_prompt(lexicon, thing):
+    """One text, since the large tower takes three times as long for each."""
+    name = lexicon.tables.names[thing]
+    kind = next((f", a type of {kind}" for kind in lexicon.broader([thing]) if kind != name), "")
+    return f"this is a photo of {article(name)} {name}{kind}."

@@ -99,18 +99,20 @@ def _is_writer(model: Model) -> bool:
 
 
 def _checked(folder: ModelFolder, speed: Speed, writer: str | None = None) -> Captioner:
-    model = _load(folder)
+    model, fast = _load(folder), speed == "fast"
     if writer and URL.match(writer):
         from capsight.captioning.checked.server_writer import ServerWriter
 
-        return model.captioner(ServerWriter(writer))
+        return model.captioner(ServerWriter(writer), fast)
     if writer or speed == "exact" or has_gpu():
         from capsight.captioning.checked.transformers_writer import TransformersWriter
 
-        return model.captioner(TransformersWriter(writer or model.config.writer, speed == "exact"))
+        return model.captioner(
+            TransformersWriter(writer or model.config.writer, speed == "exact"), fast
+        )
     from capsight.captioning.checked.smolvlm import SmolVlm
 
-    return model.captioner(SmolVlm(model.config.writer, fast=speed == "fast"))
+    return model.captioner(SmolVlm(model.config.writer, fast), fast)
 
 
 def _captioner(folder: ModelFolder, speed: Speed) -> Captioner:

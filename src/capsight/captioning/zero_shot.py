@@ -62,7 +62,7 @@ class GroundingSettings(Section):
     keyword_threshold: float = 0.27
     # The nearest scene's cosines between which the confidence's ceiling rises from 0 to 1.
     familiar: tuple[float, float] | None = None
-    # A keyword that many near scenes lack needs this cosine with what better ones leave unexplained.
+    # A keyword that many near scenes lack needs this cosine with what better ones leave over.
     keyword_residue: float | None = None
 
 

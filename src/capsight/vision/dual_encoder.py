@@ -15,10 +15,10 @@ from capsight.runtime.hub import fetch_repository
 from capsight.runtime.tensor_rows import TensorRows
 from capsight.runtime.tower_download import fetch_tensors
 from capsight.vision.embeddings import Floats, unit
-from capsight.vision.siglip_config import IMAGE_PREFIX, TEXT_PREFIX
+from capsight.vision.siglip_config import IMAGE_PREFIX, TEXT_PREFIX, read_towers
 
-SIGLIP_2, TOKENIZER = "google/siglip2-base-patch16-224", "tokenizer.json"
-IMAGE_SIZE, TEXT_LENGTH = 224, 64
+SIGLIP_2, SIGLIP_2_LARGE = "google/siglip2-base-patch16-224", "google/siglip2-large-patch16-256"
+TOKENIZER, TEXT_LENGTH = "tokenizer.json", 64
 
 
 class ImageEncoder:
@@ -26,13 +26,15 @@ class ImageEncoder:
         def write(file: Path) -> None:
             from capsight.vision.siglip_graph import image_tower
 
-            image_tower(fetch_tensors(name, IMAGE_PREFIX), IMAGE_SIZE).save(file)
+            image_tower(fetch_tensors(name, IMAGE_PREFIX), sizes).save(file)
 
+        sizes = read_towers(name).vision_config
+        self._size = sizes.image_size
         self._graph = cached_graph(f"the image tower of {name}", write)
 
     def __call__(self, image: Image.Image) -> Floats:
         """[D], of length 1."""
-        small = image.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BILINEAR)
+        small = image.resize((self._size, self._size), Image.Resampling.BILINEAR)
         return unit(self._graph(np.asarray(small)[None])[0][0])
 
 
@@ -41,7 +43,7 @@ class TextEncoder:
         def write(file: Path) -> None:
             from capsight.vision.siglip_graph import text_tower
 
-            text_tower(weights, TEXT_LENGTH).save(file)
+            text_tower(weights, read_towers(name).text_config).save(file)
 
         self._tokenizer = Tokenizer.from_file(str(fetch_repository(name, [TOKENIZER]) / TOKENIZER))
         self._tokenizer.enable_truncation(TEXT_LENGTH)

@@ -73,7 +73,11 @@ class TextReader:
     def read(self, image: Image.Image, boxes: list[Box]) -> list[TextLine]:
         """Lines in which nothing could be read are left out."""
         pixels = np.asarray(image)
-        return [line for box in boxes if (line := self._read(_cut_out(pixels, box), box)).text]
+        readings = ([self._read(crop, box) for crop in _crops(pixels, box)] for box in boxes)
+        surest = (
+            max(lines, key=lambda line: line.confidence * bool(line.text)) for lines in readings
+        )
+        return [line for line in surest if line.text]
 
     def _read(self, crop: NDArray[np.uint8], box: Box) -> TextLine:
         width = np.clip(round(LINE_HEIGHT * crop.shape[1] / len(crop)), 16, WIDEST_LINE)
@@ -102,12 +106,13 @@ def _box_around(points: NDArray[np.float32], pixel: float) -> Box:
     return Box(x, y, float(width + margin), float(height + margin), angle - 90 * turns)
 
 
-def _cut_out(pixels: NDArray[np.uint8], box: Box) -> NDArray[np.uint8]:
+def _crops(pixels: NDArray[np.uint8], box: Box) -> list[NDArray[np.uint8]]:
+    """An upright line may run down, as on a book's spine, or up, as on a chart's axis."""
     turn = cv2.getRotationMatrix2D((box.x, box.y), box.angle, 1)
-    turn[:, 2] += box.width / 2 - box.x, box.height / 2 - box.y
+    turn[:, 2] = np.add(turn[:, 2], [box.width / 2 - box.x, box.height / 2 - box.y])
     size = round(box.width), round(box.height)
     crop = cv2.warpAffine(pixels, turn, size, borderMode=cv2.BORDER_REPLICATE).astype(np.uint8)
-    return np.rot90(crop) if box.height > 2 * box.width else crop
+    return [np.rot90(crop), np.rot90(crop, -1)] if box.height > 2 * box.width else [crop]
 
 
 def _stroke_width(line: Image.Image) -> float:

@@ -151,24 +151,29 @@ class TowerGraph:
         return self.weights(f"{name}{joint}weight"), self.weights(f"{name}{joint}bias")
 
 
-def image_tower(file: Path, size: int) -> GraphBuilder:
+def image_tower(file: Path, sizes: Sizes) -> GraphBuilder:
     """Pixels [1, S, S, 3] to their embedding, [1, D]."""
-    graph = GraphBuilder()
+    graph, size = GraphBuilder(), sizes.image_size
     pixels = graph.input("pixels", np.uint8, [1, size, size, 3])
     with stored_weights(file, IMAGE_PREFIX) as weights:
-        tower = TowerGraph(graph, weights, graph.rotated_linear, graph.float_linear)
+        tower = _rotated_tower(graph, weights, sizes)
         graph.output("embedding", tower.pooled(tower.patches(pixels, size)), [1, "D"])
     return graph
 
 
-def text_tower(file: Path, length: int) -> GraphBuilder:
+def text_tower(file: Path, sizes: Sizes) -> GraphBuilder:
     """Token embeddings [T, D] to the text's, [1, D]. Their table is too large to copy."""
-    graph = GraphBuilder()
+    graph, length = GraphBuilder(), sizes.max_position_embeddings
     tokens = graph.input("tokens", np.float32, [length, "D"])
     with stored_weights(file, TEXT_PREFIX) as weights:
-        tower = TowerGraph(graph, weights, graph.rotated_linear, graph.float_linear)
+        tower = _rotated_tower(graph, weights, sizes)
         graph.output("embedding", tower.text(tokens, length), [1, "D"])
     return graph
+
+
+def _rotated_tower(graph: GraphBuilder, weights: Weights, sizes: Sizes) -> TowerGraph:
+    layers, heads = sizes.num_hidden_layers, sizes.num_attention_heads
+    return TowerGraph(graph, weights, graph.rotated_linear, graph.float_linear, layers, heads)
 
 
 def siglip_encoder(

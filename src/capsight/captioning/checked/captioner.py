@@ -103,7 +103,7 @@ class CheckedCaptioner:
             keys = [key for key, ask in asks.items() if ask.sentences == sentences][:AT_ONCE]
             batch = {key: asks.pop(key) for key in keys}
             requests = [Request(see(k[0]), a.prompt, a.lead, a.seed) for k, a in batch.items()]
-            answers = self.writer.write(requests, sentences, TOKENS_A_SENTENCE * sentences or 1)
+            answers = self.writer.write(requests, sentences, TOKENS_A_SENTENCE * sentences)
             for key, answer in zip(keys, answers, strict=True):
                 if isinstance(answer, PhotoError):
                     results[key] = answer
@@ -117,11 +117,10 @@ def _steps(
 ) -> Steps:
     caption = yield from Drafting(seen, options, observer.thresholds, seed).caption()
     if options.style == "tags":
-        tags = [*filter(None, [options.prefix]), *tagger(seen, caption)] or [seen.kind]
+        tags = [*filter(None, [options.prefix.rstrip(",")]), *tagger(seen, caption)] or [seen.kind]
         while len(tags) > 1 and len(" ".join(tags).split()) > (options.max_words or np.inf):
             tags.pop()
-        chances = {words: p for words, p in caption.chances.items() if words in tags}
-        caption = replace(caption, text=", ".join(tags), chances=chances)
+        caption = replace(caption, text=", ".join(tags))
     if options.translated:  # The checks know English, so they come first.
         draft = yield Ask(TRANSLATE.format(options.language, caption.text), sentences=16)
         caption = replace(caption, text=" ".join(text_of(draft).split()))

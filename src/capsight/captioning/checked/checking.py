@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from capsight.captioning.checked import chances
 from capsight.captioning.checked.claims import Claim, is_whole, text_of_claims
 from capsight.captioning.checked.lexicon import Evidence
-from capsight.captioning.checked.phrases import Word
+from capsight.captioning.checked.phrases import Word, has_verb
 from capsight.captioning.checked.screening import Screen
 from capsight.captioning.checked.settings import Thresholds
 from capsight.captioning.checked.word_lists import ALWAYS_THERE, OF_TEXT, RELATIONAL
@@ -24,12 +25,21 @@ class Checker:
 
     def extended(self, kept: Sequence[Claim], claims: Sequence[Claim]) -> list[Claim]:
         """`kept` with those of `claims` that hold."""
-        kept, dropped = list(kept), None
+        kept, dropped, is_broken = list(kept), None, False
         for drafted in claims:
             of_person = any(map(self.screen.is_person, kept[-1].nouns + kept[0].nouns))
             plain = self.screen.without_doubtful_verb(drafted, of_person)
-            if len(kept) >= MOST_CLAIMS or not (claim := _after_gap(plain, dropped, len(kept))):
+            claim = None if is_broken else _after_gap(plain, dropped, len(kept))
+            if not claim and len(kept) == 1:
+                claim, is_broken = self._salvaged(plain), True
+                if not claim:
+                    continue
+            if len(kept) >= MOST_CLAIMS or not claim:
                 break
+            if claim.links == ["and"] and has_verb(kept[-1].phrases[0]):
+                break  # "A woman eating a hot dog and a baby."
+            if claim.links == ["with"] == kept[-1].links:
+                claim = claim.linked("and")
             if checked := self._checked(kept, claim, has_gap=bool(dropped)):
                 kept.append(checked)
             dropped = None if checked else claim
@@ -39,25 +49,61 @@ class Checker:
         singular = self.evidence.lexicon.singular
         return [n for claim in claims for n in claim.nouns if singular(n.text) not in RELATIONAL]
 
+    def is_of_people_alone(self, claims: Sequence[Claim]) -> bool:
+        return all(map(self.screen.is_person, self.things(claims)))
+
     def _checked(self, kept: list[Claim], drafted: Claim, has_gap: bool) -> Claim | None:
         claim = self.screen(drafted)
         if not claim or not is_whole(claim) or self._adds_nothing(kept, claim, drafted):
             return None
-        gain = self.fit(text_of_claims([*kept, claim])) - self.fit(text_of_claims(kept))
-        words = self.things([claim]) or claim.words
+        limits, things = self.thresholds, self.things([claim])
+        words, is_seen = things or claim.words, bool(things) and self.is_seen(things[-1])
         probability = min(word.probability for word in words)
-        support = min(gain, MOST_GAIN) + 2 * math.log(2 * probability + 1e-9)
-        limits, is_early = self.thresholds, (len(kept) == 1 or claim.is_place) and not has_gap
-        if support < (limits.early_support if is_early else limits.support):
+        is_first, is_place = len(kept) == 1 and not has_gap, claim.tells_place and not has_gap
+        # The further the writer goes, the more it invents.
+        if not (is_seen or is_first or claim.tells_place) or any(
+            map(self._is_wrong_animal, things)
+        ):
             return None
-        odds = 2.6 + 0.35 * support
-        return replace(claim, chances={words[-1].text: 1 / (1 + math.exp(-odds))})
+        if not (claim := self.screen.without_doubtful_action(claim, is_seen)):
+            return None
+        gain = self.fit(text_of_claims([*kept, claim])) - self.fit(text_of_claims(kept))
+        is_plain = is_seen or is_place or all(map(self.screen.is_person, things))
+        least_probability = limits.unseen if is_first else limits.unseen_after_gap
+        if not (is_plain or probability >= least_probability or gain >= limits.clear_gain):
+            return None
+        support = min(gain, MOST_GAIN) + 2 * math.log(2 * probability + 1e-9)
+        least = limits.early_support if is_first or is_place else limits.support
+        if support + limits.seen_bonus * is_seen < least:
+            return None
+        chance = chances.of_detail(support, is_seen, claim.tells_place)
+        return replace(claim, chances={words[-1].text: chance})
+
+    def _salvaged(self, claim: Claim) -> Claim | None:
+        """A thing that SigLIP sees is still there when its tie to the subject has been cut."""
+        phrase = next((p for p in claim.phrases if p.noun and self.is_seen(p.noun)), None)
+        if not phrase or not phrase.determiners or claim.tells_place:
+            return None
+        return Claim([phrase]).linked("with")
+
+    def is_seen(self, noun: Word) -> bool:
+        rank, is_vague = self.evidence.rank(noun.text), self.evidence.lexicon.is_vague(noun.text)
+        return rank is not None and rank <= self.thresholds.seen_rank and not is_vague
+
+    def _is_wrong_animal(self, noun: Word) -> bool:
+        """An animal beside the subject has a small chance, so it is weighed against its likes."""
+        evidence, least = self.evidence, self.thresholds.animal
+        if self.screen.is_person(noun) or not evidence.lexicon.is_a(noun.text, "animal"):
+            return False
+        return evidence.chance(noun.text) < least * evidence.chance("animal")
 
     def _adds_nothing(self, kept: list[Claim], claim: Claim, drafted: Claim) -> bool:
         """Such as "on the side", a thing named twice, or "with fur" that has lost its colour."""
         lexicon, things, last = self.evidence.lexicon, self.things([claim]), claim.phrases[-1]
         if things and claim.links == ["with"] and things[-1].plain in ALWAYS_THERE:
-            return not last.modifiers or things[-1].plain == "sky"
+            return not last.modifiers or things[-1].plain in ("sky", "nose")
+        if things and things[-1].plain == "camera" and claim.links == ["at"]:
+            return True  # It has lost its "looking".
         if claim.nouns and not things:
             return not (last.modifiers and claim.nouns[-1].plain in ("surface", "background"))
         said = {word for claim in kept for word in text_of_claims([claim]).lower().split()}
@@ -65,6 +111,7 @@ class Checker:
         was_modified = bool(drafted.phrases[-1].modifiers) and not last.modifiers
         is_alive = any(lexicon.is_living(noun.text) for noun in self.things(kept[:1]))
         is_vague = was_modified and is_alive and not claim.is_place
+        heads |= {noun.plain.split()[0] for noun in things if claim.is_place}
         return is_vague or bool(heads & {*said, *map(lexicon.singular, said)})
 
 
@@ -72,6 +119,8 @@ def _after_gap(claim: Claim, dropped: Claim | None, kept: int) -> Claim | None:
     """Most claims lean on the one before. A list's next item, or the subject's place, does not."""
     if not dropped:
         return claim
+    if dropped.links == ["in"] and kept == 1 and has_verb(claim.phrases[0]):
+        return claim  # "Men [in suits] cutting a ribbon."
     if dropped.links != ["with"] and not dropped.is_item:
         return None
     if claim.is_item:

@@ -49,9 +49,18 @@ class Claim:
         return bool(PLACE_LINKS.intersection(self.links[:1]))
 
     @property
+    def tells_place(self) -> bool:
+        """Perhaps after a verb, as in "running on the beach"."""
+        links = (phrase.links[0].plain for phrase in self.phrases[:2] if phrase.links)
+        return bool(PLACE_LINKS.intersection(links))
+
+    @property
     def is_item(self) -> bool:
         """Of a list, after its first."""
         return bool(self.links) and JOINERS.issuperset(self.links)
+
+    def linked(self, link: str) -> "Claim":
+        return Claim([replace(self.phrases[0], links=[Word(link)]), *self.phrases[1:]])
 
     @classmethod
     def given(cls, words: str) -> "Claim":

@@ -7,9 +7,14 @@ from typing import TypeAlias
 from capsight.captioning.checked import wording
 from capsight.captioning.checked.checking import Checker
 from capsight.captioning.checked.claims import Claim, text_of_claims
-from capsight.captioning.checked.observer import PHOTO, Observation
-from capsight.captioning.checked.phrases import Word, has_verb, split_sentences, split_words
-from capsight.captioning.checked.probing import confirmed
+from capsight.captioning.checked.observer import BLANK, PHOTO, Observation
+from capsight.captioning.checked.phrases import (
+    Word,
+    has_verb,
+    names_in,
+    split_sentences,
+    split_words,
+)
 from capsight.captioning.checked.revision import Reviser, subject_claim
 from capsight.captioning.checked.screening import Screen
 from capsight.captioning.checked.settings import Thresholds
@@ -35,7 +40,8 @@ class Drafting:
         self, seen: Observation, options: CaptionOptions, thresholds: Thresholds, seed: int
     ) -> None:
         self._seen, self._options, self._thresholds, self._seed = seen, options, thresholds, seed
-        given = frozenset(word.plain for word in split_words([(options.context, 1)]))
+        self._names = names_in(options.context, seen.evidence.lexicon)
+        given = frozenset(word for name in self._names for word in name.lower().split())
         screen = Screen(seen.evidence, thresholds, given)
         self._checker = Checker(seen.fit, seen.evidence, screen, thresholds)
         self._reviser = Reviser(self._checker)
@@ -45,23 +51,28 @@ class Drafting:
         if options.prefix:
             claims = yield from self._after(options.prefix)
         else:
-            claims = yield from (self._of_photo() if seen.kind == PHOTO else self._of_graphic())
+            claims = yield from self._described()
         length = len(options.prefix) + (
             DETAILED_LENGTH if options.style == "detailed" else ALT_LENGTH
         )
         own = length - (ALT_LENGTH - LENGTH_BESIDE_TEXT if seen.main_text else 0)
         caption = wording.sentence(claims, self._checker, own, options.max_words)
         caption = wording.with_text(caption, seen, length, options.max_words)
+        caption = wording.with_names(caption, self._names, options.max_words)
         sentences = [wording.finished(caption, seen, keeps_case=bool(options.prefix))]
         if options.style == "detailed":
             sentences += yield from self._details(sentences[0])
         return wording.joined(sentences)
 
+    def _described(self) -> ClaimSteps:
+        return self._of_photo() if self._seen.kind == PHOTO else self._of_graphic()
+
     def _of_photo(self) -> ClaimSteps:
         """A draft that the checks leave little of gets a second try."""
         lead = "" if self._options.prompt else OPENING
         claims = yield from self._opening(SHORT, lead)
-        if len(claims) <= 1:
+        is_bare = len(claims) == 1 and self._is_common(claims[0])
+        if is_bare or self._checker.is_of_people_alone(claims):
             second = yield from self._opening(ONE_SENTENCE, OPENING)
             claims = max(claims, second, key=self._reviser.merit)
         if claims:
@@ -71,8 +82,7 @@ class Drafting:
         return [Claim.given("a photo of what may be"), *claims]
 
     def _opening(self, prompt: str, lead: str) -> ClaimSteps:
-        claims = self._reviser.opening((yield from self._draft(prompt, lead)))
-        return (yield from confirmed(claims, self._checker))
+        return self._reviser.opening((yield from self._draft(prompt, lead)))
 
     def _with_detail(self, subject: Claim) -> ClaimSteps:
         """ "A kitchen" tells no photo from another, so the writer is made to go on.
@@ -80,19 +90,32 @@ class Drafting:
         A rarer name does, and nothing is risked for it.
         """
         lexicon, is_person = self._seen.evidence.lexicon, self._checker.screen.is_person
-        nouns = [replace(noun, text=lexicon.singular(noun.text)) for noun in subject.nouns]
-        if not any(is_person(noun) or noun.text in lexicon.tables.broader for noun in nouns):
+        if not self._is_common(subject):
             return [subject]
-        is_alive = any(is_person(noun) or lexicon.is_living(noun.text) for noun in nouns)
-        link = Word("in" if is_alive else "with")
-        words = yield from self._draft(SHORT, f"{OPENING} {text_of_claims([subject])} {link.text}")
-        claims = self._reviser.continuation(subject, [link, *words])[:3]
-        return (yield from confirmed(claims, self._checker))
+        is_alive = any(is_person(noun) or lexicon.is_living(noun.text) for noun in subject.nouns)
+        return (yield from self._linked(subject, "in" if is_alive else "with", OPENING))
+
+    def _is_common(self, subject: Claim) -> bool:
+        lexicon = self._seen.evidence.lexicon
+        names = [lexicon.singular(noun.text) for noun in subject.nouns]
+        is_animal = (lexicon.is_living(name) and lexicon.is_everyday(name) for name in names)
+        is_kind = (name in lexicon.tables.broader or not lexicon.is_usable(name) for name in names)
+        return (
+            any(map(self._checker.screen.is_person, subject.nouns))
+            or any(is_animal)
+            or any(is_kind)
+        )
+
+    def _linked(self, subject: Claim, link: str, opening: str = "") -> ClaimSteps:
+        lead = f"{opening} {text_of_claims([subject])} {link}".lstrip()
+        words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
+        return self._reviser.continuation(subject, [Word(link), *words])[:3]
 
     def _of_graphic(self) -> ClaimSteps:
         seen, kind = self._seen, wording.kind_phrase(self._seen)
         is_picture = any(name in seen.kinds for name in PICTURES)
-        if seen.main_text and not (is_picture or self._options.prompt or self._seed):
+        is_all_text = seen.main_text and not (is_picture or self._options.prompt or self._seed)
+        if is_all_text or seen.kind.startswith(BLANK):
             return [Claim.given(kind)]
         claims = yield from self._after(f"{kind} {'of' if is_picture else 'showing'}", sure=True)
         return claims if len(claims) > 1 else [Claim.given(kind)]
@@ -100,10 +123,15 @@ class Drafting:
     def _after(self, lead: str, sure: bool = False) -> ClaimSteps:
         """A lead that ends in "of" or "a" awaits its subject, and any other has one."""
         given, last = Claim.given(lead), lead.split()[-1].lower()
+        if not last[-1].isalnum():  # "ohwx," is no part of the sentence.
+            return [given, *(yield from self._described())]
         words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
-        if last not in {*DETERMINERS, *PREPOSITIONS, "showing"} and not last.endswith(":"):
-            return (yield from confirmed(self._reviser.continuation(given, words), self._checker))
-        claims = yield from confirmed(self._reviser.opening(words), self._checker)
+        if last not in {*DETERMINERS, *PREPOSITIONS, "showing"}:
+            claims = self._reviser.continuation(given, words)
+            for link in ("on", "in", "with"):
+                claims = claims if len(claims) > 1 else (yield from self._linked(given, link))
+            return claims
+        claims = self._reviser.opening(words)
         claims = claims or ([] if sure else (yield from self._of_photo()))
         if claims and last in DETERMINERS:
             first, *others = claims[0].phrases

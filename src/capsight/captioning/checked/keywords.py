@@ -1,5 +1,6 @@
 """An image's keywords: the caption's nouns and their kinds, or those of a user's list that fit."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,10 +23,11 @@ def own_keywords(seen: Observation, caption: Caption, thresholds: Thresholds) ->
     words = [kind for kind in seen.kinds if kind not in (PHOTO, "image") and " of " not in kind]
     sure = (noun for noun in caption.nouns if caption.chances.get(noun, 1) > DOUBTFUL / 2)
     words += (noun if lexicon.is_proper(noun) else lexicon.singular(noun) for noun in sure)
-    if PHOTO in seen.kinds and (subject := find_subject(evidence, thresholds)):
+    if PHOTO in seen.kinds and (subject := find_subject(seen.evidence, thresholds, caption.nouns)):
         things = lexicon.covered(subject.name)
         kinds = lexicon.broader([max(things, key=lambda thing: evidence.logits[thing])])
         words += subject.name, *(kind for kind in kinds if evidence.chance(kind) > DOUBTFUL)
+    words += (block.text for block in seen.main_text if re.fullmatch(r"\w+( \w+){0,2}", block.text))
     return list(dict.fromkeys(words))[:MOST_KEYWORDS]
 
 

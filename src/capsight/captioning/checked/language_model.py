@@ -76,7 +76,7 @@ class LanguageModel:
         open_rows, lengths = np.arange(len(contexts)), np.array(list(map(len, contexts)))
         cache, following = _padded(contexts, most), np.stack([c.following for c in contexts])
         while True:
-            for row, scores in zip(open_rows, following, strict=True):
+            for row, scores in zip(open_rows.tolist(), following, strict=True):
                 written[row].tokens.append(token := int(choosers[row](scores)))
                 written[row].probabilities.append(float(np.exp(scores[token])))
             texts = [written[row].tokens for row in open_rows]

@@ -39,6 +39,7 @@ class Lexicon:
     def __init__(self, tables: Tables, arrays: Mapping[str, NDArray[Any]]) -> None:
         self.tables, self.priors = tables, arrays["priors"].astype(np.float32)  # [N] logits
         self.things, self.kinds = unit(arrays["things"]), unit(arrays["kinds"])  # Embeddings.
+        self.large_things = unit(arrays["large_things"])  # By the large backbone.
         self.people = frozenset(tables.people)
         self._names = frozenset(tables.names)
         self._everyday = frozenset([*tables.names[: tables.everyday], *tables.broader])

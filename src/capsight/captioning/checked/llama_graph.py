@@ -68,7 +68,7 @@ class _Attention:
         self._mask = op("Unsqueeze", op("Tile", mask, [1, sizes.queries, 1]), [1])
         rates = sizes.rope_theta ** -np.linspace(0, 1, sizes.head_width // 2, endpoint=False)
         angles = op("Mul", op("Unsqueeze", positions, [1, 3]), np.tile(rates, 2).astype("f4"))
-        signs = np.repeat(np.float32([-1, 1]), len(rates))
+        signs = np.repeat(np.array([-1, 1], np.float32), len(rates))
         self._cos, self._sin = op("Cos", angles), op("Mul", op("Sin", angles), signs)
         self._shape = op("Concat", op("Shape", positions), [-1, sizes.head_width], axis=0)
         new = op("Shape", positions, start=1)

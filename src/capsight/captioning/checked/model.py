@@ -24,7 +24,9 @@ class CheckedModel:
         tables = Tables.model_validate_json(folder.companion(LEXICON))
         return cls(folder.config(CheckedConfig), Lexicon(tables, folder.weights()))
 
-    def captioner(self, writer: Writer) -> CheckedCaptioner:
+    def captioner(self, writer: Writer, fast: bool = False) -> CheckedCaptioner:
         towers = ImageEncoder(self.config.backbone), TextEncoder(self.config.backbone)
         reader = TextReader(thread_count())
-        return CheckedCaptioner(Observer(*towers, reader, self.lexicon, Thresholds()), writer)
+        large = None if fast else ImageEncoder(self.config.large_backbone)
+        observer = Observer(*towers, reader, self.lexicon, Thresholds(), large)
+        return CheckedCaptioner(observer, writer)

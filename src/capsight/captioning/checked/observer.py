@@ -14,10 +14,11 @@ from capsight.vision.dual_encoder import ImageEncoder, TextEncoder
 from capsight.vision.embeddings import Floats, dots, softmax
 from capsight.vision.ocr import TextLine, TextReader
 
-PHOTO = "photo"
+PHOTO, BLANK = "photo", "blank"
 # The longer side at which text is looked for. In a photo, only large text is worth quoting.
 PHOTO_SIDE, GRAPHIC_SIDE, LEAST_SIDE = 320, 736, 256
-MOST_LINES = 40
+OF_ANY_PHOTO = ("photograph", "portrait")  # Things that fit every picture of people.
+MOST_LINES, BLANK_RANGE = 40, 6
 
 
 @dataclass(frozen=True)
@@ -41,19 +42,34 @@ class Observer:
     reader: TextReader
     lexicon: Lexicon
     thresholds: Thresholds
+    large_images: ImageEncoder | None = None
 
     def observe(self, image: Image.Image) -> Observation:
         embedding, limits = self.images(image)[None], self.thresholds
-        logits = limits.scale * dots(embedding, self.lexicon.things)[0] + self.lexicon.priors
-        evidence, kinds = Evidence(self.lexicon, logits), self._kinds(embedding)
-        lines = self._read(image, PHOTO in kinds)
+        blank = _blank_kind(image)
+        kinds = {blank: 1.0} if blank else self._kinds(embedding)
+        evidence = self._evidence(image, embedding, PHOTO in kinds)
+        lines = [] if blank else self._read(image, PHOTO in kinds)
         large = [line for line in lines if PHOTO not in kinds or is_in_scene(line, image.height)]
         sure = limits.text_in_photo if PHOTO in kinds else limits.text
         main = main_text(large, image.height, sure, kind=next(iter(kinds)))
         # SigLIP reads too, and would take a computer marked "Dell" for a valley.
-        evidence = evidence.favouring((block.text for block in main), -limits.read_penalty)
+        misleading = [*(block.text for block in main), *OF_ANY_PHOTO]
+        evidence = evidence.favouring(misleading, -limits.read_penalty)
         fit = cache(lambda text: 100 * float(dots(embedding, self.texts([f"{text}."]))[0, 0]))
         return Observation(embedding[0], evidence, kinds, lines, main, fit)
+
+    def _evidence(self, image: Image.Image, embedding: Floats, is_photo: bool) -> Evidence:
+        """The two towers often err on different things, so their mean is sure of fewer errors."""
+        lexicon, limits = self.lexicon, self.thresholds
+        [cosines] = dots(embedding, lexicon.things)
+        first = Evidence(lexicon, limits.scale * cosines + lexicon.priors)
+        if not (self.large_images and is_photo) or first.chances.max() > limits.settled:
+            return first
+        [large] = dots(self.large_images(image)[None], lexicon.large_things)
+        return Evidence(
+            lexicon, first.logits + limits.scale * limits.large_share * (large - cosines)
+        )
 
     def _kinds(self, embedding: Floats) -> dict[str, float]:
         covered, limits = self.lexicon.tables.image_kinds, self.thresholds
@@ -74,3 +90,12 @@ class Observer:
         boxes = self.reader.detect(image, side)
         highest = sorted(boxes, key=lambda box: box.y)[: MOST_LINES // 4]
         return self.reader.read(image, list(dict.fromkeys([*highest, *boxes]))[:MOST_LINES])
+
+
+def _blank_kind(image: Image.Image) -> str | None:
+    """Models see things in an empty image, so the pixels decide."""
+    pixels = np.asarray(image)
+    if any(np.ptp(pixels[..., channel]) > BLANK_RANGE for channel in range(3)):
+        return None
+    shade = "white " if pixels.min() > 240 else "black " if pixels.max() < 16 else ""
+    return f"{BLANK} {shade}image"

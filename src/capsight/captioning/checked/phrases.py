@@ -8,6 +8,7 @@ for word lists to do this; what they cannot place is later cut off.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 
 from capsight.captioning.checked.lexicon import Lexicon
 from capsight.captioning.checked.word_lists import (
@@ -23,11 +24,14 @@ from capsight.captioning.checked.word_lists import (
 
 _DOERS = word_set("man woman person people men women boy girl")  # A verb follows, and no noun.
 _FINITE = word_set("sits rests lies")
+_AFTER_NOUNS = word_set("ready full open outdoors indoors")  # As in "a player ready to throw".
 _PLACES = word_set("front top")  # "in front of" is one preposition.
 _NOUNS_IN_ING = word_set("building painting drawing ceiling railing clothing frosting icing")
 _UNCOUNTED = (
-    "fur baggage luggage silverware china clothing armor furniture food meat seafood bread hair grass dirt sand snow water makeup "
-    "jewelry fabric pasta cream foam linen equipment machinery coral cattle poultry [a-z]*[^sui'\\W]s"
+    "fur baggage luggage silverware china clothing armor furniture food meat seafood bread hair "
+    "grass dirt sand snow water makeup jewelry fabric pasta cream foam linen equipment machinery "
+    "coral cattle poultry broccoli spinach lettuce corn rice chalk cellophane dinner lunch "
+    "breakfast [a-z]*[^sui'\\W]s"
 ).replace(" ", "|")
 _WORD = re.compile(r"\"[^\"]*\"?|“[^”]*”?|[^\W_]+(?:[-'’.][^\W_]+)*|[^\w\s]")
 
@@ -91,9 +95,23 @@ def parse(words: Sequence[Word], lexicon: Lexicon) -> list[Phrase]:
         else:
             last.modifiers.append(word)
     for phrase in phrases:
+        if len(phrase.modifiers) > 1 and phrase.modifiers[-1].plain in _AFTER_NOUNS:
+            phrase.modifiers.pop()
         if phrase.modifiers and not _is_adjective(phrase.modifiers[-1].plain, lexicon):
             phrase.noun = phrase.modifiers.pop()
     return [phrase for phrase in phrases if phrase.words]
+
+
+def names_in(text: str, lexicon: Lexicon) -> list[str]:
+    """Runs of words with a capital or a figure. A sentence's first word must be no common one."""
+    names: list[str] = []
+    for first, *rest in split_sentences(split_words([(text, 1)])):
+        grammar = DETERMINERS | PREPOSITIONS | PRONOUNS | AUXILIARIES | {"my", "our", "i"}
+        is_common = first.plain in grammar or (rest and first.plain in lexicon.tables.classes)
+        words = [word.text for word in ([] if is_common else [first]) + rest]
+        runs = groupby(words, lambda word: word != "I" and (word[0].isupper() or word[0].isdigit()))
+        names += (" ".join(run) for is_name, run in runs if is_name)
+    return list(dict.fromkeys(names))
 
 
 def has_verb(phrase: Phrase) -> bool:
@@ -132,6 +150,8 @@ def _links(word: str, phrase: Phrase, ahead: list[str], lexicon: Lexicon) -> boo
     after, classes = "".join(ahead[:1]), lexicon.tables.classes.get(word, "N")
     if word in (",", "and") and before and _is_adjective(before, lexicon):
         return after in DETERMINERS | PREPOSITIONS  # Not in "black and white".
+    if word == "can":
+        return after in ("be", "see")
     if word in PREPOSITIONS | CONNECTIVES | AUXILIARIES or (before and word in _FINITE):
         return True
     if word in DETERMINERS | NUMBERS | PRONOUNS | COLOURS | _NOUNS_IN_ING:
@@ -149,6 +169,8 @@ def _links(word: str, phrase: Phrase, ahead: list[str], lexicon: Lexicon) -> boo
         return classes == "R"
     if before in _DOERS or (before in lexicon.people and word.endswith("ing")):
         return True
+    if word.endswith("ed") and after not in DETERMINERS | PREPOSITIONS and lexicon.covered(after):
+        return False  # "A giant stuffed bear".
     if word.endswith(("ing", "ed")):
         return classes[0] != "N" or after in DETERMINERS or not lexicon.covered(word)
     # "A man rides a bike" and "Two men ride bikes", but "a bike ride".

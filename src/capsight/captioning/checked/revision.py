@@ -4,13 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from capsight.captioning.checked import chances
 from capsight.captioning.checked.checking import MOST_CLAIMS, Checker
 from capsight.captioning.checked.claims import Claim, claims_of, is_whole, text_of_claims
-from capsight.captioning.checked.lexicon import Evidence
 from capsight.captioning.checked.phrases import Phrase, Word, parse
 from capsight.captioning.checked.subject import (
     Subject,
     find_subject,
+    is_among,
     is_contradicted,
     is_sure,
     likeliest_subject,
@@ -36,12 +37,19 @@ class Reviser:
         phrases = parse(self._without_preamble(words), checker.evidence.lexicon)
         nouns = [phrase.noun.text for phrase in phrases if phrase.noun]
         agreed = checker.evidence.favouring(nouns, limits.writer_bonus)
-        if subject := find_subject(agreed, limits):
+        if subject := find_subject(checker.evidence, limits, nouns):
             phrases = with_subject(phrases, subject, agreed, limits)
         first, *rest = claims_of(phrases) or [Claim([Phrase()])]
-        head = self._subject_claim(first, agreed)
+        head = self._subject_claim(first, nouns)
         claims = checker.extended([head], rest) if head else []
         rival = likeliest_subject(checker.evidence, limits)
+        if not claims and rival.chance < limits.overruling:
+            # In a busy scene SigLIP is sure of nothing, and has no right to overrule.
+            head = self._subject_claim(first, nouns, lenient=True)
+            written = checker.extended([head], rest) if head else []
+            is_guess = rival.chance < limits.likely
+            if written and (is_guess or self.merit(written) > self.merit([subject_claim(rival)])):
+                return written
         if rival.chance < limits.likely and not claims:
             rival = living_kind(checker.evidence, limits) or rival
         if rival.chance < limits.likely or self._is_answered(rival, claims):
@@ -69,25 +77,42 @@ class Reviser:
         phrases = parse(self._lowered(words), self.checker.evidence.lexicon)
         first, *rest = claims_of(phrases, as_sentence=True) or [Claim([])]
         head = self.checker.screen(first)
-        return self.checker.extended([head], rest) if head and head.nouns else []
+        things = self.checker.things([head]) if head else []
+        if not (head and head.nouns and all(map(self._may_be_there, things))):
+            return []
+        return self.checker.extended([head], rest)
 
-    def _subject_claim(self, drafted: Claim, evidence: Evidence) -> Claim | None:
+    def _may_be_there(self, noun: Word) -> bool:
+        checker = self.checker
+        if checker.screen.is_person(noun):
+            return True
+        return not is_contradicted(noun.text, checker.evidence, checker.thresholds)
+
+    def _subject_claim(
+        self, drafted: Claim, written: list[str], lenient: bool = False
+    ) -> Claim | None:
+        """`written` are the writer's own nouns. `lenient` checks animals and plants alone."""
         checker, claim = self.checker, self.checker.screen(drafted)
         if not claim or claim.links or not is_whole(claim) or not checker.things([claim]):
             return None
         if "'" in claim.nouns[-1].text:
             return None
-        chances = {}
+        found, evidence = {}, checker.evidence
         for noun in checker.things([claim]):
+            share = evidence.chance(noun.text)
             if noun.plain in checker.screen.given:
                 continue
             if checker.screen.is_person(noun):
-                chances[noun.text] = 0.95
-            elif is_contradicted(noun.text, checker.evidence, checker.thresholds):
-                return None
+                found[noun.text] = chances.OF_PERSON
+            elif self._may_be_there(noun) and is_among(noun.text, written, evidence.lexicon):
+                found[noun.text] = chances.of_written_name(share)
+            elif self._may_be_there(noun) or (
+                lenient and not evidence.lexicon.is_living(noun.text)
+            ):
+                found[noun.text] = chances.of_proposed_name(share)
             else:
-                chances[noun.text] = chance_of_name(evidence.chance(noun.text))
-        return replace(claim, chances=chances)
+                return None
+        return replace(claim, chances=found)
 
     def _is_answered(self, rival: Subject, claims: list[Claim]) -> bool:
         """Whether the claims have a word for SigLIP's likeliest thing, or one nearly as likely."""
@@ -95,6 +120,7 @@ class Reviser:
         nouns = [noun.text for noun in self.checker.things(claims)]
         telling = (noun for noun in nouns if not evidence.lexicon.is_vague(noun))
         is_said = rival.name.lower() in text_of_claims(claims).lower()
+        is_said = is_said or rival.name.split()[0] in nouns  # "A bus" at a bus station.
         return is_said or any(evidence.chance(noun) > least for noun in telling)
 
     def _beside_people(self, claims: list[Claim], thing: Subject) -> list[Claim]:
@@ -102,6 +128,11 @@ class Reviser:
         if not is_sure(thing, lexicon, self.checker.thresholds) or lexicon.is_a(
             thing.name, "clothing"
         ):
+            return claims
+        # Where the writer has named what they hold, SigLIP's thing is likely the same one.
+        is_told = not self.checker.is_of_people_alone(claims)
+        has_object = any(not (c.tells_place or c.links == ["and"]) for c in claims[1:])
+        if is_told and (has_object or thing.chance < self.checker.thresholds.settled):
             return claims
         link = "and" if kept[-1].links == ["with"] else "with"
         link = "in" if lexicon.is_a(thing.name, "building", "room", "shop") else link
@@ -131,9 +162,4 @@ _GRAMMAR = DETERMINERS | NUMBERS | PREPOSITIONS | PRONOUNS
 
 def subject_claim(subject: Subject) -> Claim:
     phrase = Phrase(determiners=[Word("a")], noun=Word(subject.name))
-    return Claim([phrase], {subject.name: chance_of_name(subject.chance)})
-
-
-def chance_of_name(share: float) -> float:
-    """That a name is true, from its share of SigLIP's belief. A photo shows several things."""
-    return 0.7 + 0.28 * share
+    return Claim([phrase], {subject.name: chances.of_proposed_name(subject.chance)})

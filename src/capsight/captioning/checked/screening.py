@@ -14,7 +14,9 @@ from capsight.captioning.checked.phrases import Phrase, Word, has_verb
 from capsight.captioning.checked.settings import Thresholds
 from capsight.captioning.checked.word_lists import (
     ALSO_PEOPLE,
+    AUXILIARIES,
     COLOURS,
+    INTRANSITIVE,
     NUMBERS,
     OF_PEOPLE,
     OF_TEXT,
@@ -22,6 +24,7 @@ from capsight.captioning.checked.word_lists import (
     OPINIONS,
     PEOPLE,
     PLACE_LINKS,
+    SAFE_ACTIONS,
     STILL,
 )
 
@@ -41,7 +44,7 @@ class Screen:
         for phrase in claim.phrases:
             if phrase.noun and phrase.noun.plain in JOINERS:
                 break
-            if any(self._is_unknowable(w) for w in phrase.words if w not in phrase.modifiers):
+            if any(map(self._is_unknowable, replace(phrase, modifiers=[]).words)):
                 break
             phrases.append(self._phrase(phrase))
         # "A bottle of Stewart's" is still a bottle.
@@ -57,6 +60,18 @@ class Screen:
         is_unsure = words[0].probability < self.thresholds.verb and rest[0].links[0].plain != "at"
         is_doubtful = is_still or is_unsure
         return Claim(rest) if is_doubtful and rest[0].links[0].plain in PLACE_LINKS else claim
+
+    def without_doubtful_action(self, claim: Claim, is_seen: bool) -> Claim | None:
+        """ "Wearing an umbrella" becomes "with an umbrella", if SigLIP sees one."""
+        first, *rest = claim.phrases
+        verbs = [word for word in first.links if word.plain not in AUXILIARIES]
+        if not has_verb(first) or verbs[0].plain in JOINERS | INTRANSITIVE | STILL | SAFE_ACTIONS:
+            return claim
+        if verbs[0].probability >= self.thresholds.verb:
+            return claim
+        if not is_seen or len(verbs) < len(first.links):
+            return None
+        return Claim(claim.phrases if first.noun else rest).linked("with")
 
     def is_person(self, noun: Word) -> bool:
         head = self.lexicon.singular(noun.text)
@@ -88,13 +103,16 @@ class Screen:
         if modifier.plain in COLOURS:
             return modifier.probability >= limits.colour
         is_seen = rank is not None and rank < limits.subject_rank
-        return is_seen or modifier.probability >= limits.modifier
+        is_owner = modifier.plain in ("person's", "someone's")
+        return is_seen or is_owner or modifier.probability >= limits.modifier
 
     def _counted(self, word: Word) -> Word:
         """A small model can count to two."""
-        if word.plain not in NUMBERS or word.plain in ("one", "two", *self.given):
+        if word.plain not in NUMBERS or word.plain in ("one", *self.given):
             return word
-        return replace(word, text="several")
+        if word.plain == "two" and word.probability >= self.thresholds.count:
+            return word
+        return replace(word, text="some" if word.plain == "two" else "several")
 
     def _is_unknowable(self, word: Word) -> bool:
         """A quotation, a figure, a name, or talk of text or of the picture itself."""

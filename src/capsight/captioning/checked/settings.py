@@ -9,6 +9,8 @@ from capsight.runtime.model_folder import ModelConfig
 @dataclass(frozen=True)
 class Thresholds:
     scale: float = 145  # From SigLIP's cosines to logits.
+    settled: float = 0.9  # The chance of one thing above which the large tower is not asked.
+    large_share: float = 0.55  # Of the logits, where it is.
     writer_bonus: float = 1.5  # In logits, for the things that the writer names too.
     read_penalty: float = 5  # Likewise, for a thing whose name is written in the image.
     # The chance that a name needs to be written: a broad kind, an everyday name, and a rare one.
@@ -24,13 +26,17 @@ class Thresholds:
     # the writer's probability. The writer is seldom wrong about its first detail or a place.
     support: float = 0.0
     early_support: float = -1.0
-    # The log odds of the writer's yes that a thing needs, and more for each power of ten in its rank.
-    yes: float = 1.3
-    yes_for_rank: float = 1.0
+    seen_rank: int = 12  # SigLIP sees a thing that no more things outdo, which adds to its support.
+    seen_bonus: float = 1.0
+    unseen: float = 0.4  # The writer's least probability for any other thing, places aside.
+    unseen_after_gap: float = 0.6
+    clear_gain: float = 5  # In cosine, which makes up for that.
+    animal: float = 0.08  # The least share of one kind of animal, among all that SigLIP sees.
     # The least probability, in the writer's own view, of a verb, a colour and another modifier.
-    verb: float = 0.3
+    verb: float = 0.33
     colour: float = 0.3
     modifier: float = 0.45
+    count: float = 0.4
     kind_scale: float = 110
     photo_margin: float = 0.03  # By which a thing must fit better than a kind of graphic does.
     graphic: float = 0.5  # The chance above which an image is no photo.
@@ -43,3 +49,4 @@ class CheckedConfig(ModelConfig):
     kind: Literal["checked"] = "checked"
     writer: str
     backbone: str
+    large_backbone: str  # Its image tower gives a second opinion on the subject.

@@ -42,7 +42,7 @@ class SmolVlm:
         self._model = model = int8_language_model(name)
         self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self._opening = model.read(model.empty, model.embed(self._encode(BEFORE_IMAGE)))
-        self._after_image, self._end = map(self._tokenizer.token_to_id, (AFTER_IMAGE, END))
+        self._after_image, self._end = self._encode(AFTER_IMAGE + END)
         self._tokenizer.encode_special_tokens = True  # From here on, a user's text stays text.
 
     def see(self, image: Image.Image) -> Context:

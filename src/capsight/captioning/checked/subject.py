@@ -17,11 +17,28 @@ class Subject:
     chance: float
 
 
-def find_subject(evidence: Evidence, thresholds: Thresholds) -> Subject | None:
-    """The narrowest name that is sure enough: "beagle", or else "hound", or else "dog"."""
-    lexicon = evidence.lexicon
-    subjects = (Subject(n, evidence.chance(n)) for n in evidence.names() if not lexicon.is_vague(n))
+def find_subject(
+    evidence: Evidence, thresholds: Thresholds, written: Sequence[str] = ()
+) -> Subject | None:
+    """The narrowest name that is sure enough: "beagle", or else "hound", or else "dog".
+
+    The writer's nouns speak for their own names. Its "dog" says nothing for any one breed.
+    """
+    lexicon, agreed = evidence.lexicon, evidence.favouring(written, thresholds.writer_bonus)
+    subjects = (
+        Subject(name, (agreed if is_among(name, written, lexicon) else evidence).chance(name))
+        for name in agreed.names()
+        if not lexicon.is_vague(name)
+    )
     return next((subject for subject in subjects if is_sure(subject, lexicon, thresholds)), None)
+
+
+def is_among(name: str, nouns: Sequence[str], lexicon: Lexicon) -> bool:
+    """Whether one of the nouns means nearly the same, as "plane" and "airplane" do."""
+    things, others = set(lexicon.covered(name)), map(lexicon.covered, nouns)
+    return name in nouns or any(
+        things.intersection(o) and len(o) <= SYNONYMS * len(things) for o in others
+    )
 
 
 def is_sure(subject: Subject, lexicon: Lexicon, thresholds: Thresholds) -> bool:
@@ -36,7 +53,8 @@ def likeliest_subject(evidence: Evidence, thresholds: Thresholds) -> Subject:
     lexicon = evidence.lexicon
     subjects = [Subject(name, evidence.chance(name)) for name in evidence.names()]
     telling = [s for s in subjects if not lexicon.is_vague(s.name)] or subjects
-    likely = (subject for subject in telling if subject.chance >= thresholds.likely)
+    bars = thresholds.overruling, thresholds.likely
+    likely = (subject for least in bars for subject in telling if subject.chance >= least)
     return next(likely, max(telling, key=lambda subject: subject.chance))
 
 
@@ -51,9 +69,12 @@ def is_contradicted(noun: str, evidence: Evidence, thresholds: Thresholds) -> bo
 
     A photo has room for many other things, so one of those need only be among the likelier.
     """
-    rank = evidence.rank(noun)
-    if evidence.lexicon.is_living(noun) and evidence.chance(LIVING) > 0.5:
+    rank, lexicon = evidence.rank(noun), evidence.lexicon
+    is_beside_animal = lexicon.is_a(noun, "plant") and evidence.chance("animal") > 0.5
+    if lexicon.is_living(noun) and evidence.chance(LIVING) > 0.5 and not is_beside_animal:
         return evidence.chance(noun) < thresholds.living
+    if lexicon.is_vague(noun) and evidence.chances.max() > thresholds.sure_of_rare:
+        return evidence.chance(noun) < thresholds.living  # Something of a wide kind always ranks.
     return rank is not None and rank > thresholds.subject_rank
 
 

@@ -29,7 +29,7 @@ COLOURS = word_set(
 # Verbs that can end a caption.
 INTRANSITIVE = word_set(
     "sitting standing swimming smiling flying sleeping running walking grazing skiing surfing "
-    "jumping eating dancing posing smoking skateboarding snowboarding cooking"
+    "jumping eating dancing posing skateboarding snowboarding cooking"
 )
 # Nouns that name no thing of their own: "a group of", "in the background".
 SURROUNDINGS = word_set("background foreground distance top")
@@ -55,7 +55,8 @@ OF_TEXT = word_set(
 OF_THE_PICTURE = word_set("image picture photo photograph shot")
 OPINIONS = word_set(
     "beautiful cute pretty nice fancy delicious lovely stunning serene elegant ugly very really "
-    "vintage antique modern old new rare unique fresh dead mother different"
+    "vintage antique modern old new rare unique fresh dead mother different "
+    "adorable gorgeous handsome charming majestic tasty cozy whole"
 )
 ALWAYS_THERE = word_set("sky hair bottom water nose tail head face eye eyes door doors wall walls")
 # Verbs that add nothing to the place that follows them, or a posture, which the writer gets wrong.
@@ -63,4 +64,5 @@ STILL = word_set(
     "sitting sits sit standing stands stand lying lies laying lays resting rests placed located "
     "shown seen visible displayed pictured depicted served arranged positioned"
 )
+SAFE_ACTIONS = word_set("holding doing looking")  # They say little, and so are seldom wrong.
 PLACE_LINKS = word_set("on in at near next beside under against")

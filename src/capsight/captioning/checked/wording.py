@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from capsight.captioning.checked import chances as chance
 from capsight.captioning.checked.checking import Checker
 from capsight.captioning.checked.claims import Claim, text_of_claims
-from capsight.captioning.checked.observer import PHOTO, Observation
+from capsight.captioning.checked.observer import BLANK, PHOTO, Observation
 from capsight.captioning.checked.phrases import article
 from capsight.captioning.checked.quotation import TITLED, quoted
 
@@ -28,7 +29,7 @@ class Caption:
     @property
     def doubts(self) -> list[str]:
         doubted = (words for words, chance in self.chances.items() if chance < DOUBTFUL)
-        return [words for words in doubted if words]
+        return [words for words in doubted if words and words in self.text]
 
 
 def kind_phrase(seen: Observation) -> str:
@@ -43,9 +44,15 @@ def sentence(claims: Sequence[Claim], checker: Checker, length: int, most: int |
         if fits or len(claims) == 1:
             break
         claims = claims[:-1]
+    if most and len(text.split()) > most:
+        text = text_of_claims(claims := [_cut(claims[0], most)])
     chances = {words: p for claim in claims for words, p in claim.chances.items()}
-    nouns = tuple(noun.text for noun in checker.things(claims))
-    return Caption(" ".join(text.split()[:most]), chances, nouns)
+    things, lexicon = checker.things(claims), checker.evidence.lexicon
+    is_vague = len(things) == 1 and lexicon.is_vague(things[0].text)
+    if things and (is_vague or checker.is_of_people_alone(claims)):
+        chances[""] = chance.OF_LITTLE_CONTENT
+    nouns = tuple(noun.text for noun in things)
+    return Caption(" ".join(text.split()[-(most or 0) :]), chances, nouns)
 
 
 def with_text(caption: Caption, seen: Observation, length: int, most_words: int | None) -> Caption:
@@ -58,17 +65,23 @@ def with_text(caption: Caption, seen: Observation, length: int, most_words: int 
         quotation, blocks = quoted(seen.main_text, room)
         text = caption.text + link + quotation
         if len(text.split()) <= (most_words or length):
-            chances = {block.text: _chance_of_reading(block.confidence) for block in blocks}
+            chances = {block.text: chance.of_quotation(block.confidence) for block in blocks}
             return Caption(text, caption.chances | chances, caption.nouns)
     return caption
 
 
 def finished(caption: Caption, seen: Observation, keeps_case: bool) -> Caption:
     text = caption.text if keeps_case else caption.text[:1].upper() + caption.text[1:]
+    text = text.rstrip(",;:")
     text += "" if text.rstrip('"').endswith((".", "!", "?", "…")) else "."
     named = seen.kind != PHOTO and seen.kind in text
-    kind = {seen.kind: max(seen.kinds[seen.kind], 0)} if named else {}
-    return Caption(text, caption.chances | kind, caption.nouns)
+    kind = {seen.kind: seen.kinds[seen.kind]} if named else {}
+    is_empty = not caption.chances and not caption.nouns and not seen.kind.startswith(BLANK)
+    return Caption(
+        text,
+        caption.chances | kind | ({"": chance.OF_NO_CONTENT} if is_empty else {}),
+        caption.nouns,
+    )
 
 
 def joined(sentences: Sequence[Caption]) -> Caption:
@@ -77,6 +90,21 @@ def joined(sentences: Sequence[Caption]) -> Caption:
     return Caption(" ".join(part.text for part in sentences), chances, nouns)
 
 
-def _chance_of_reading(confidence: float) -> float:
-    """Even sure letters can be of a word that the edge cuts off, or of two lines run together."""
-    return 0.96 * confidence
+def with_names(caption: Caption, names: Sequence[str], most_words: int | None) -> Caption:
+    """The user's names that the writer has passed over, since a small one mostly does."""
+    missing = ", ".join(name for name in names if name not in caption.text)
+    text = f"{caption.text} ({missing})"
+    fits = len(text.split()) <= (most_words or len(text))
+    return replace(caption, text=text) if missing and fits else caption
+
+
+def _cut(subject: Claim, most: int | None) -> Claim:
+    """ "A white cup of coffee" becomes "a white cup", then "a cup", then "cup"."""
+    first, *_ = subject.phrases
+    plain = replace(first, modifiers=[] if first.noun else first.modifiers)
+    for phrase in (first, plain, replace(plain, determiners=[])):
+        if len(text_of_claims([shorter := Claim([phrase], subject.chances)]).split()) <= (
+            most or 0
+        ):
+            break
+    return shorter

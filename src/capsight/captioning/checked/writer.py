@@ -29,7 +29,7 @@ class Ask:
     prompt: str
     lead: str = ""
     seed: int = 0
-    sentences: int = 1  # 0 asks for one token.
+    sentences: int = 1
 
 
 class Writer(Protocol):

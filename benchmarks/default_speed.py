@@ -1,0 +1,65 @@
+"""The default model, checks and all, against its writer alone in transformers at its fastest.
+
+usage: python benchmarks/default_speed.py [URL]
+
+URL is a running server with the same writer, such as llama.cpp's, to time as well.
+"""
+
+import os
+import sys
+import tempfile
+from unittest import mock
+
+from timing import full_size_photos, interleaved, measured
+
+import capsight
+from capsight.captioning.checked.drafting import SHORT
+from capsight.captioning.checked.server_writer import ServerWriter
+from capsight.captioning.checked.writer import Request
+
+WRITER, TOKENS = "HuggingFaceTB/SmolVLM-500M-Instruct", 20
+photos = full_size_photos()[:16]
+
+# These come first: a child's peak memory starts from its parent's.
+measured("caption", photos[0])  # Any download.
+with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, CAPSIGHT_CACHE=empty):
+    print("the first run: {:.0f} s, {:.0f} MB".format(*measured("caption", photos[0])))
+print("one photo, cold: {:.1f} s".format(*measured("caption", photos[0])))
+print(f"peak memory: {measured('caption', *photos)[1]:.0f} MB")
+
+
+def transformers_job(precision):
+    from capsight.training.captioners.teacher import Teacher
+
+    with mock.patch.dict(os.environ, CAPSIGHT_PRECISION=precision):
+        teacher = Teacher(WRITER, SHORT, TOKENS)
+    return lambda: list(teacher.label(photos))
+
+
+def server_job(url):
+    from capsight.io.images import open_photo
+
+    writer = ServerWriter(url)
+    return lambda: writer.write(
+        [Request(writer.see(open_photo(photo, 512)), SHORT) for photo in photos], 1, TOKENS
+    )
+
+
+def our_job(speed):
+    captioner = capsight.load(speed=speed)
+    return lambda: captioner.caption(photos)
+
+
+def precisions():
+    import torch
+
+    return ["float32", *["bfloat16"] * bool(torch.cpu.get_capabilities().get("avx512_bf16"))]
+
+
+peers = {f"transformers, {name}": transformers_job(name) for name in precisions()}
+jobs = peers | {f"--speed {speed}": our_job(speed) for speed in ("normal", "fast")}
+jobs |= {f"{url}, unchecked": server_job(url) for url in sys.argv[1:]}
+times = interleaved(jobs, rounds=1)
+fastest = min(times[name] for name in peers)
+for name, taken in times.items():
+    print(f"{name}: {len(photos) / taken:.2f} photos a second, {fastest / taken:.2f}x")

@@ -1,0 +1,27 @@
+"""The chance that one claim is true. The constants follow model-labelled validation captions."""
+
+import math
+
+OF_PERSON = 0.97  # That there is one, where the writer has begun with one.
+OF_NO_CONTENT = 0.3  # "An image." is true, and of no use to anyone.
+OF_LITTLE_CONTENT = 0.6  # "A woman." and "A machine." tell few images apart.
+
+
+def of_written_name(share: float) -> float:
+    """The writer's own word, from its share of SigLIP's belief. A photo shows several things."""
+    return 0.88 + 0.11 * share**0.5
+
+
+def of_proposed_name(share: float) -> float:
+    """A name that SigLIP alone gave."""
+    return 0.55 + 0.42 * share**3
+
+
+def of_detail(support: float, is_seen: bool, is_place: bool) -> float:
+    odds = 2.2 + 0.2 * min(support, 3) + 0.9 * is_seen + 1.0 * is_place
+    return 1 / (1 + math.exp(-odds))
+
+
+def of_quotation(confidence: float) -> float:
+    """Even sure letters can be of a word that the edge cuts off, or of two lines run together."""
+    return 0.96 * confidence
