@@ -83,5 +83,6 @@ def _loaded(default, monkeypatch):
     home, captioner = "capsight.captioning.checked", default.captioner
     monkeypatch.setattr("capsight.captioning.loading._default", lambda speed: captioner)
     monkeypatch.setattr(
-        f"{home}.model.CheckedModel.captioner", lambda _, writer: replace(captioner, writer=writer)
+        f"{home}.model.CheckedModel.captioner",
+        lambda _, writer, fast: replace(captioner, writer=writer),
     )

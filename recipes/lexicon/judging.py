@@ -18,12 +18,13 @@ OF_PEOPLE = set(
     "partisan peacekeeper pinhead pixie poacher porter predator prey proconsul pusher racer "
     "redhead reformer relative rep rounder schoolmaster screamer secretary seeker sharpshooter "
     "sire slasher smoker soldier starlet striker sucker survivor swede tester tinker tormentor "
-    "tribune troll trumpeter twin vamp varmint vermin viewer vixen white worker yearling zombie".split()
+    "tribune troll trumpeter twin vamp varmint vermin viewer vixen white worker "
+    "yearling zombie".split()
 )
 
 
 def without_judging_names(tables, arrays):
-    is_kept = np.array([name not in OF_PEOPLE for name in tables.names])
+    is_kept = np.array([name.lower() not in OF_PEOPLE for name in tables.names])
     new_rows = (np.cumsum(is_kept) - 1).tolist()
     nouns = {
         noun: [new_rows[row] for row in rows if is_kept[row]]
@@ -31,7 +32,7 @@ def without_judging_names(tables, arrays):
         if noun not in OF_PEOPLE
     }
     changed = {
-        "names": [name for name in tables.names if name not in OF_PEOPLE],
+        "names": [name for name in tables.names if name.lower() not in OF_PEOPLE],
         "everyday": int(is_kept[: tables.everyday].sum()),
         "nouns": {noun: rows for noun, rows in nouns.items() if rows},
     }

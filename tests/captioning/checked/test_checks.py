@@ -136,3 +136,14 @@ def test_any_draft_gives_a_caption_without_the_writers_quotations_names_or_figur
 @given(st.text(), st.integers(1, 12))
 def test_any_text_at_all_gives_a_caption_within_the_limit(checked, cat, words, most):
     assert 1 <= len(checked(cat, words, credulous=True, max_words=most).caption.split()) <= most
+
+
+def test_an_animal_beside_the_subject_needs_to_be_seen(checked, cat):
+    assert "hamster" not in checked(cat, "a cat and a hamster.", credulous=True).caption
+
+
+def test_a_caption_that_says_little_is_held_in_doubt(checked):
+    photo = sample_photo("astronaut", size=(320, 320))
+    little = checked(photo, "a woman in a spacesuit.", max_words=2)
+    assert little.caption == "A woman."
+    assert little.confidence < 0.7 < checked(photo, "a woman in a spacesuit.").confidence

@@ -44,3 +44,8 @@ def test_where_the_fine_kinds_are_close_the_broader_one_is_named(lexicon, observ
     logits = np.zeros(len(lexicon.things), np.float32)
     logits[[lexicon.tables.names.index(breed) for breed in likely]] = 20
     assert find_subject(Evidence(lexicon, logits), observer.thresholds).name == name
+
+
+def test_the_large_tower_and_its_table_agree_on_a_cat(lexicon, observer, cat):
+    assert len(lexicon.large_things) == len(lexicon.things)
+    assert (lexicon.large_things @ observer.large_images(cat)).argmax() in lexicon.covered("cat")

@@ -3,6 +3,7 @@
 import math
 
 OF_PERSON = 0.97  # That there is one, where the writer has begun with one.
+OF_UNSEEN_NAME = 0.6  # The writer's subject, where SigLIP sees neither it nor anything else.
 OF_NO_CONTENT = 0.3  # "An image." is true, and of no use to anyone.
 OF_LITTLE_CONTENT = 0.6  # "A woman." and "A machine." tell few images apart.
 
@@ -14,7 +15,7 @@ def of_written_name(share: float) -> float:
 
 def of_proposed_name(share: float) -> float:
     """A name that SigLIP alone gave."""
-    return 0.55 + 0.42 * share**3
+    return 0.3 + 0.67 * share**2
 
 
 def of_detail(support: float, is_seen: bool, is_place: bool) -> float:

@@ -61,16 +61,19 @@ class Checker:
         probability = min(word.probability for word in words)
         is_first, is_place = len(kept) == 1 and not has_gap, claim.tells_place and not has_gap
         # The further the writer goes, the more it invents.
-        if not (is_seen or is_first or claim.tells_place) or any(
+        if not (is_seen or len(kept) == 1 or claim.tells_place) or any(
             map(self._is_wrong_animal, things)
         ):
             return None
         if not (claim := self.screen.without_doubtful_action(claim, is_seen)):
             return None
         gain = self.fit(text_of_claims([*kept, claim])) - self.fit(text_of_claims(kept))
-        is_plain = is_seen or is_place or all(map(self.screen.is_person, things))
+        is_plain = is_seen or all(map(self.screen.is_person, things))
         least_probability = limits.unseen if is_first else limits.unseen_after_gap
+        least_probability = limits.unseen_place if is_place else least_probability
         if not (is_plain or probability >= least_probability or gain >= limits.clear_gain):
+            return None
+        if len(kept) > 1 and not is_place and gain < limits.least_gain:
             return None
         support = min(gain, MOST_GAIN) + 2 * math.log(2 * probability + 1e-9)
         least = limits.early_support if is_first or is_place else limits.support
@@ -102,7 +105,12 @@ class Checker:
         lexicon, things, last = self.evidence.lexicon, self.things([claim]), claim.phrases[-1]
         if things and claim.links == ["with"] and things[-1].plain in ALWAYS_THERE:
             return not last.modifiers or things[-1].plain in ("sky", "nose")
-        if things and things[-1].plain == "camera" and claim.links == ["at"]:
+        if (
+            things
+            and things[-1].plain == "camera"
+            and claim.links == ["at"]
+            and not has_verb(kept[-1].phrases[-1])
+        ):
             return True  # It has lost its "looking".
         if claim.nouns and not things:
             return not (last.modifiers and claim.nouns[-1].plain in ("surface", "background"))

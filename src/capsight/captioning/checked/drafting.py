@@ -65,7 +65,9 @@ class Drafting:
         return wording.joined(sentences)
 
     def _described(self) -> ClaimSteps:
-        return self._of_photo() if self._seen.kind == PHOTO else self._of_graphic()
+        """An image of no clear kind and with no text is described by its content alone."""
+        is_scene = self._seen.kind == PHOTO or (self._seen.kind == "image" and not self._seen.lines)
+        return self._of_photo() if is_scene else self._of_graphic()
 
     def _of_photo(self) -> ClaimSteps:
         """A draft that the checks leave little of gets a second try."""
@@ -93,7 +95,7 @@ class Drafting:
         if not self._is_common(subject):
             return [subject]
         is_alive = any(is_person(noun) or lexicon.is_living(noun.text) for noun in subject.nouns)
-        return (yield from self._linked(subject, "in" if is_alive else "with", OPENING))
+        return (yield from self._linked(subject, ["in", "with"] if is_alive else ["with"], OPENING))
 
     def _is_common(self, subject: Claim) -> bool:
         lexicon = self._seen.evidence.lexicon
@@ -106,10 +108,14 @@ class Drafting:
             or any(is_kind)
         )
 
-    def _linked(self, subject: Claim, link: str, opening: str = "") -> ClaimSteps:
-        lead = f"{opening} {text_of_claims([subject])} {link}".lstrip()
-        words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
-        return self._reviser.continuation(subject, [Word(link), *words])[:3]
+    def _linked(self, subject: Claim, links: list[str], opening: str = "") -> ClaimSteps:
+        """Tries each link until one leads to a detail that holds."""
+        for link in links:
+            lead = f"{opening} {text_of_claims([subject])} {link}".lstrip()
+            words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
+            if len(claims := self._reviser.continuation(subject, [Word(link), *words])) > 1:
+                return claims[:3]
+        return [subject]
 
     def _of_graphic(self) -> ClaimSteps:
         seen, kind = self._seen, wording.kind_phrase(self._seen)
@@ -128,9 +134,11 @@ class Drafting:
         words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
         if last not in {*DETERMINERS, *PREPOSITIONS, "showing"}:
             claims = self._reviser.continuation(given, words)
-            for link in ("on", "in", "with"):
-                claims = claims if len(claims) > 1 else (yield from self._linked(given, link))
-            return claims
+            return (
+                claims
+                if len(claims) > 1
+                else (yield from self._linked(given, ["on", "in", "with"]))
+            )
         claims = self._reviser.opening(words)
         claims = claims or ([] if sure else (yield from self._of_photo()))
         if claims and last in DETERMINERS:

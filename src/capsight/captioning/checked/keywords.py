@@ -21,7 +21,8 @@ def own_keywords(seen: Observation, caption: Caption, thresholds: Thresholds) ->
         seen.evidence.favouring(caption.nouns, thresholds.writer_bonus),
     )
     words = [kind for kind in seen.kinds if kind not in (PHOTO, "image") and " of " not in kind]
-    sure = (noun for noun in caption.nouns if caption.chances.get(noun, 1) > DOUBTFUL / 2)
+    nouns = (noun for noun in caption.nouns if noun != "camera" or "the camera" not in caption.text)
+    sure = (noun for noun in nouns if caption.chances.get(noun, 1) > DOUBTFUL / 2)
     words += (noun if lexicon.is_proper(noun) else lexicon.singular(noun) for noun in sure)
     if PHOTO in seen.kinds and (subject := find_subject(seen.evidence, thresholds, caption.nouns)):
         things = lexicon.covered(subject.name)

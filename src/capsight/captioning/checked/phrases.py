@@ -23,6 +23,7 @@ from capsight.captioning.checked.word_lists import (
 )
 
 _DOERS = word_set("man woman person people men women boy girl")  # A verb follows, and no noun.
+_ALWAYS_VERBS = word_set("wearing holding")
 _FINITE = word_set("sits rests lies")
 _AFTER_NOUNS = word_set("ready full open outdoors indoors")  # As in "a player ready to throw".
 _PLACES = word_set("front top")  # "in front of" is one preposition.
@@ -167,7 +168,11 @@ def _links(word: str, phrase: Phrase, ahead: list[str], lexicon: Lexicon) -> boo
         return opens_clause and (inflected or classes[0] == "V")
     if _is_adjective(before, lexicon) or "V" not in classes:
         return classes == "R"
-    if before in _DOERS or (before in lexicon.people and word.endswith("ing")):
+    if (
+        word in _ALWAYS_VERBS
+        or before in _DOERS
+        or (before in lexicon.people and word.endswith("ing"))
+    ):
         return True
     if word.endswith("ed") and after not in DETERMINERS | PREPOSITIONS and lexicon.covered(after):
         return False  # "A giant stuffed bear".

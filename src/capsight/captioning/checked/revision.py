@@ -59,9 +59,9 @@ class Reviser:
         other = checker.extended([subject_claim(rival)], [c for c in rest if not c.is_item])
         # The surer SigLIP is, the less the writer's wording has to count.
         margin = 8 * (rival.chance - 0.6)
-        is_better = not claims or (
-            rival.chance >= limits.overruling and self.merit(other) + margin > self.merit(claims)
-        )
+        is_known = checker.evidence.lexicon.is_everyday(rival.name)
+        may_overrule = rival.chance >= (limits.overruling if is_known else limits.sure_of_rare)
+        is_better = not claims or (may_overrule and self.merit(other) + margin > self.merit(claims))
         return other if is_better else claims
 
     def merit(self, claims: Sequence[Claim]) -> float:
@@ -99,17 +99,16 @@ class Reviser:
             return None
         found, evidence = {}, checker.evidence
         for noun in checker.things([claim]):
-            share = evidence.chance(noun.text)
             if noun.plain in checker.screen.given:
                 continue
             if checker.screen.is_person(noun):
                 found[noun.text] = chances.OF_PERSON
-            elif self._may_be_there(noun) and is_among(noun.text, written, evidence.lexicon):
-                found[noun.text] = chances.of_written_name(share)
-            elif self._may_be_there(noun) or (
-                lenient and not evidence.lexicon.is_living(noun.text)
-            ):
-                found[noun.text] = chances.of_proposed_name(share)
+            elif self._may_be_there(noun):
+                is_written = is_among(noun.text, written, evidence.lexicon)
+                of_name = chances.of_written_name if is_written else chances.of_proposed_name
+                found[noun.text] = of_name(evidence.chance(noun.text))
+            elif lenient and not evidence.lexicon.is_living(noun.text):
+                found[noun.text] = chances.OF_UNSEEN_NAME
             else:
                 return None
         return replace(claim, chances=found)

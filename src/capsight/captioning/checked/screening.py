@@ -28,6 +28,8 @@ from capsight.captioning.checked.word_lists import (
     STILL,
 )
 
+MOST_MODIFIERS = 5  # Words. A longer list is one that the writer reels off.
+
 
 @dataclass(frozen=True)
 class Screen:
@@ -87,6 +89,7 @@ class Screen:
             if head.split()[-1] not in PEOPLE:
                 noun = replace(noun, text="person" if head == noun.plain else "people")
         modifiers = [w for group in _groups(phrase) if self._holds(group, of_person) for w in group]
+        modifiers = modifiers if len(modifiers) <= MOST_MODIFIERS else []
         return Phrase(phrase.links, list(map(self._counted, phrase.determiners)), modifiers, noun)
 
     def _holds(self, group: list[Word], of_person: bool) -> bool:

@@ -10,13 +10,13 @@ from capsight.runtime.model_folder import ModelConfig
 class Thresholds:
     scale: float = 145  # From SigLIP's cosines to logits.
     settled: float = 0.9  # The chance of one thing above which the large tower is not asked.
-    large_share: float = 0.55  # Of the logits, where it is.
+    large_share: float = 0.65  # Of the logits, where it is.
     writer_bonus: float = 1.5  # In logits, for the things that the writer names too.
     read_penalty: float = 5  # Likewise, for a thing whose name is written in the image.
     # The chance that a name needs to be written: a broad kind, an everyday name, and a rare one.
     sure_of_kind: float = 0.6
-    sure: float = 0.65
-    sure_of_rare: float = 0.75
+    sure: float = 0.67
+    sure_of_rare: float = 0.8
     likely: float = 0.35  # Any name's, where the writer offers no better one.
     overruling: float = 0.63  # Any name's, to replace a subject of the writer's that may be true.
     living: float = 0.15  # The least chance of an animal or a plant that the writer names.
@@ -30,6 +30,8 @@ class Thresholds:
     seen_bonus: float = 1.0
     unseen: float = 0.4  # The writer's least probability for any other thing, places aside.
     unseen_after_gap: float = 0.6
+    unseen_place: float = 0.3
+    least_gain: float = -0.5  # Of a second detail.
     clear_gain: float = 5  # In cosine, which makes up for that.
     animal: float = 0.08  # The least share of one kind of animal, among all that SigLIP sees.
     # The least probability, in the writer's own view, of a verb, a colour and another modifier.

@@ -14,7 +14,7 @@ OWNERS = word_set("its his her their each")
 NUMBERS = word_set("one two three four five six seven eight nine ten eleven twelve")
 AUXILIARIES = word_set("is are has have being be can was were")
 HAVING = word_set("has have shows features featuring includes contains")
-CLAUSE_OPENERS = word_set("or while that which who as where but when ; :")
+CLAUSE_OPENERS = word_set("or while that which who as where but when may might appears seems ; :")
 CONNECTIVES = CLAUSE_OPENERS | {",", "and"}
 PREPOSITIONS = word_set(
     "of in on at to with by for from into onto over under near beside between through behind "
