@@ -17,6 +17,33 @@ MOST_GAIN = 2.5  # Any related thing raises a short text's cosine, so more prove
 
 
 @dataclass(frozen=True)
+class _Grounds:
+    """What speaks for one detail."""
+
+    gain: float  # The rise in the caption's fit.
+    probability: float  # The writer's, of the least likely noun.
+    is_seen: bool  # Its thing is among the lexicon's likeliest.
+    is_of_people: bool  # The lexicon has none, so it could not see them.
+    is_place: bool
+    is_first: bool
+    has_gap: bool  # The claim before it was dropped.
+
+    @property
+    def support(self) -> float:
+        return min(self.gain, MOST_GAIN) + 2 * math.log(2 * self.probability + 1e-9)
+
+    def suffice(self, limits: Thresholds) -> bool:
+        is_early = self.is_place or (self.is_first and not self.has_gap)
+        least = limits.unseen if is_early else limits.unseen_after_gap
+        is_likely = self.probability >= (limits.unseen_place if self.is_place else least)
+        is_witnessed = self.is_seen or self.is_of_people or self.gain >= limits.clear_gain
+        fits = self.is_first or self.is_place or self.gain >= limits.least_gain
+        needed = limits.early_support if is_early else limits.support
+        is_supported = self.support + limits.seen_bonus * self.is_seen >= needed
+        return (is_likely or is_witnessed) and fits and is_supported
+
+
+@dataclass(frozen=True)
 class Checker:
     fit: Callable[[str], float]  # 100 times a text's cosine with the image.
     evidence: Evidence
@@ -56,40 +83,36 @@ class Checker:
         claim = self.screen(drafted)
         if not claim or not is_whole(claim) or self._adds_nothing(kept, claim, drafted):
             return None
-        limits, things = self.thresholds, self.things([claim])
-        words, is_seen = things or claim.words, bool(things) and self.is_seen(things[-1])
-        probability = min(word.probability for word in words)
-        is_first, is_place = len(kept) == 1 and not has_gap, claim.tells_place and not has_gap
+        things = self.things([claim])
+        words, is_seen = things or claim.words, bool(things) and self._is_seen(things[-1])
         # The further the writer goes, the more it invents.
-        if not (is_seen or len(kept) == 1 or claim.tells_place) or any(
-            map(self._is_wrong_animal, things)
-        ):
+        is_too_late = len(kept) > 1 and not (is_seen or claim.tells_place)
+        if is_too_late or any(map(self._is_wrong_animal, things)):
             return None
         if not (claim := self.screen.without_doubtful_action(claim, is_seen)):
             return None
-        gain = self.fit(text_of_claims([*kept, claim])) - self.fit(text_of_claims(kept))
-        is_plain = is_seen or all(map(self.screen.is_person, things))
-        least_probability = limits.unseen if is_first else limits.unseen_after_gap
-        least_probability = limits.unseen_place if is_place else least_probability
-        if not (is_plain or probability >= least_probability or gain >= limits.clear_gain):
+        grounds = _Grounds(
+            gain=self.fit(text_of_claims([*kept, claim])) - self.fit(text_of_claims(kept)),
+            probability=min(word.probability for word in words),
+            is_seen=is_seen,
+            is_of_people=all(map(self.screen.is_person, things)),
+            is_place=claim.tells_place and not has_gap,
+            is_first=len(kept) == 1,
+            has_gap=has_gap,
+        )
+        if not grounds.suffice(self.thresholds):
             return None
-        if len(kept) > 1 and not is_place and gain < limits.least_gain:
-            return None
-        support = min(gain, MOST_GAIN) + 2 * math.log(2 * probability + 1e-9)
-        least = limits.early_support if is_first or is_place else limits.support
-        if support + limits.seen_bonus * is_seen < least:
-            return None
-        chance = chances.of_detail(support, is_seen, claim.tells_place)
+        chance = chances.of_detail(grounds.support, is_seen, claim.tells_place)
         return replace(claim, chances={words[-1].text: chance})
 
     def _salvaged(self, claim: Claim) -> Claim | None:
         """A thing that SigLIP sees is still there when its tie to the subject has been cut."""
-        phrase = next((p for p in claim.phrases if p.noun and self.is_seen(p.noun)), None)
+        phrase = next((p for p in claim.phrases if p.noun and self._is_seen(p.noun)), None)
         if not phrase or not phrase.determiners or claim.tells_place:
             return None
         return Claim([phrase]).linked("with")
 
-    def is_seen(self, noun: Word) -> bool:
+    def _is_seen(self, noun: Word) -> bool:
         rank, is_vague = self.evidence.rank(noun.text), self.evidence.lexicon.is_vague(noun.text)
         return rank is not None and rank <= self.thresholds.seen_rank and not is_vague
 
@@ -105,13 +128,8 @@ class Checker:
         lexicon, things, last = self.evidence.lexicon, self.things([claim]), claim.phrases[-1]
         if things and claim.links == ["with"] and things[-1].plain in ALWAYS_THERE:
             return not last.modifiers or things[-1].plain in ("sky", "nose")
-        if (
-            things
-            and things[-1].plain == "camera"
-            and claim.links == ["at"]
-            and not has_verb(kept[-1].phrases[-1])
-        ):
-            return True  # It has lost its "looking".
+        if things and things[-1].plain == "camera" and claim.links == ["at"]:
+            return not has_verb(kept[-1].phrases[-1])  # It may have lost its "looking".
         if claim.nouns and not things:
             return not (last.modifiers and claim.nouns[-1].plain in ("surface", "background"))
         said = {word for claim in kept for word in text_of_claims([claim]).lower().split()}

@@ -102,11 +102,8 @@ class Drafting:
         names = [lexicon.singular(noun.text) for noun in subject.nouns]
         is_animal = (lexicon.is_living(name) and lexicon.is_everyday(name) for name in names)
         is_kind = (name in lexicon.tables.broader or not lexicon.is_usable(name) for name in names)
-        return (
-            any(map(self._checker.screen.is_person, subject.nouns))
-            or any(is_animal)
-            or any(is_kind)
-        )
+        is_person = map(self._checker.screen.is_person, subject.nouns)
+        return any([*is_person, *is_animal, *is_kind])
 
     def _linked(self, subject: Claim, links: list[str], opening: str = "") -> ClaimSteps:
         """Tries each link until one leads to a detail that holds."""
@@ -134,11 +131,8 @@ class Drafting:
         words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
         if last not in {*DETERMINERS, *PREPOSITIONS, "showing"}:
             claims = self._reviser.continuation(given, words)
-            return (
-                claims
-                if len(claims) > 1
-                else (yield from self._linked(given, ["on", "in", "with"]))
-            )
+            links = ["on", "in", "with"]
+            return claims if len(claims) > 1 else (yield from self._linked(given, links))
         claims = self._reviser.opening(words)
         claims = claims or ([] if sure else (yield from self._of_photo()))
         if claims and last in DETERMINERS:

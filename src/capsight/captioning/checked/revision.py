@@ -50,6 +50,11 @@ class Reviser:
             is_guess = rival.chance < limits.likely
             if written and (is_guess or self.merit(written) > self.merit([subject_claim(rival)])):
                 return written
+        return self._against(rival, claims, rest)
+
+    def _against(self, rival: Subject, claims: list[Claim], rest: list[Claim]) -> list[Claim]:
+        """The claims, unless SigLIP's likeliest thing joins them or takes their subject's place."""
+        checker, limits = self.checker, self.checker.thresholds
         if rival.chance < limits.likely and not claims:
             rival = living_kind(checker.evidence, limits) or rival
         if rival.chance < limits.likely or self._is_answered(rival, claims):
@@ -124,9 +129,8 @@ class Reviser:
 
     def _beside_people(self, claims: list[Claim], thing: Subject) -> list[Claim]:
         kept, lexicon = claims[: MOST_CLAIMS - 1], self.checker.evidence.lexicon
-        if not is_sure(thing, lexicon, self.checker.thresholds) or lexicon.is_a(
-            thing.name, "clothing"
-        ):
+        is_worn = lexicon.is_a(thing.name, "clothing")
+        if is_worn or not is_sure(thing, lexicon, self.checker.thresholds):
             return claims
         # Where the writer has named what they hold, SigLIP's thing is likely the same one.
         is_told = not self.checker.is_of_people_alone(claims)
