@@ -18,13 +18,17 @@ import capsight
 from capsight.captioning.checked.drafting import SHORT
 
 SEED, WRITER, TOKENS = 13, "HuggingFaceTB/SmolVLM-500M-Instruct", 40
-GROUPS = {"wild/subjects/images": 120, "coco/val": 60, "wild/web/images": 60}
+GROUPS = {
+    "wild/subjects/images": slice(-120, None),
+    "coco/val": slice(-60, None),
+    "wild/web/images": slice(60),
+}
 
 
 def held_out(group):
     files = sorted((DATA / group).iterdir())
     random.Random(SEED).shuffle(files)
-    return files[: GROUPS[group]]
+    return files[GROUPS[group]]
 
 
 def write(out):

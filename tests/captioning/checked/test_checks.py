@@ -147,3 +147,8 @@ def test_a_caption_that_says_little_is_held_in_doubt(checked):
     little = checked(photo, "a woman in a spacesuit.", max_words=2)
     assert little.caption == "A woman."
     assert little.confidence < 0.7 < checked(photo, "a woman in a spacesuit.").confidence
+
+
+def test_a_place_goes_with_the_dropped_thing_that_was_in_it(checked, coffee):
+    words = 'a cup of coffee with a "poster" on the wall.'
+    assert "wall" not in checked(coffee, words, credulous=True).caption

@@ -2,7 +2,8 @@
 
 import math
 
-OF_PERSON = 0.97  # That there is one, where the writer has begun with one.
+# A person is nearly always there, but SigLIP can check little of who they are and what they do.
+OF_PERSON = 0.85
 OF_UNSEEN_NAME = 0.6  # The writer's subject, where SigLIP sees neither it nor anything else.
 OF_NO_CONTENT = 0.3  # "An image." is true, and of no use to anyone.
 OF_LITTLE_CONTENT = 0.6  # "A woman." and "A machine." tell few images apart.
@@ -10,7 +11,7 @@ OF_LITTLE_CONTENT = 0.6  # "A woman." and "A machine." tell few images apart.
 
 def of_written_name(share: float) -> float:
     """The writer's own word, from its share of SigLIP's belief. A photo shows several things."""
-    return 0.88 + 0.11 * share**0.5
+    return 0.82 + 0.16 * share**0.5
 
 
 def of_proposed_name(share: float) -> float:
@@ -19,8 +20,13 @@ def of_proposed_name(share: float) -> float:
 
 
 def of_detail(support: float, is_seen: bool, is_place: bool) -> float:
-    odds = 2.2 + 0.2 * min(support, 3) + 0.9 * is_seen + 1.0 * is_place
+    odds = 1.8 + 0.2 * min(support, 3) + 0.7 * is_seen + 1.0 * is_place
     return 1 / (1 + math.exp(-odds))
+
+
+def of_kind(share: float) -> float:
+    """Kinds of graphic overlap, so a rival's share seldom makes this one false."""
+    return share**0.4
 
 
 def of_quotation(confidence: float) -> float:

@@ -65,6 +65,8 @@ class Checker:
                 break
             if claim.links == ["and"] and has_verb(kept[-1].phrases[0]):
                 break  # "A woman eating a hot dog and a baby."
+            if dropped and claim.links[:1] == ["on"] and not self._is_alive(kept[0]):
+                break  # "A bedroom [with a poster] on the wall."
             if claim.links == ["with"] == kept[-1].links:
                 claim = claim.linked("and")
             if checked := self._checked(kept, claim, has_gap=bool(dropped)):
@@ -111,6 +113,10 @@ class Checker:
         if not phrase or not phrase.determiners or claim.tells_place:
             return None
         return Claim([phrase]).linked("with")
+
+    def _is_alive(self, subject: Claim) -> bool:
+        is_living = self.evidence.lexicon.is_living
+        return any(self.screen.is_person(n) or is_living(n.text) for n in subject.nouns)
 
     def _is_seen(self, noun: Word) -> bool:
         rank, is_vague = self.evidence.rank(noun.text), self.evidence.lexicon.is_vague(noun.text)

@@ -110,6 +110,8 @@ class Drafting:
         for link in links:
             lead = f"{opening} {text_of_claims([subject])} {link}".lstrip()
             words = yield from self._draft(SHORT, lead[0].upper() + lead[1:])
+            if words and words[0].plain in PREPOSITIONS:
+                continue
             if len(claims := self._reviser.continuation(subject, [Word(link), *words])) > 1:
                 return claims[:3]
         return [subject]

@@ -32,7 +32,7 @@ _UNCOUNTED = (
     "fur baggage luggage silverware china clothing armor furniture food meat seafood bread hair "
     "grass dirt sand snow water makeup jewelry fabric pasta cream foam linen equipment machinery "
     "coral cattle poultry broccoli spinach lettuce corn rice chalk cellophane dinner lunch "
-    "breakfast [a-z]*[^sui'\\W]s"
+    "breakfast people men women children feet [a-z]*[^sui'\\W]s"
 ).replace(" ", "|")
 _WORD = re.compile(r"\"[^\"]*\"?|“[^”]*”?|[^\W_]+(?:[-'’.][^\W_]+)*|[^\w\s]")
 
@@ -140,7 +140,9 @@ def _spoken(phrase: Phrase) -> list[Word]:
     if [word.plain for word in phrase.determiners] in (["a"], ["an"]):
         if noun in ("ground", "floor", "sky") and not phrase.modifiers:
             return replace(phrase, determiners=[Word("the")]).words
-        if re.fullmatch(_UNCOUNTED, noun) and noun not in ("lens", "canvas", "pyrenees"):
+        is_owned = any("'" in word.text for word in phrase.modifiers)  # "A person's feet".
+        is_counted = is_owned or noun in ("lens", "canvas", "pyrenees")
+        if re.fullmatch(_UNCOUNTED, noun) and not is_counted:
             return replace(phrase, determiners=[]).words
     return phrase.words
 

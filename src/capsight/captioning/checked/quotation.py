@@ -70,6 +70,7 @@ def main_text(lines: Sequence[TextLine], height: int, least: float, kind: str) -
         return [Block([line]) for line in sure if _word_count(line.text) > len(line.text) / 12][:2]
     legible = (_legible(block, least) for block in blocks_of(lines))
     blocks = [block for block in legible if re.search(r"[^\W\d_]{2}|\d{3}", block.text)]
+    blocks = [block for block in blocks if not re.fullmatch("[a-z]{1,3}", block.text)]  # A scrap.
     has_title = kind.endswith(TITLED)
 
     def prominence(block: Block) -> float:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from capsight.captioning.checked import chances
 from capsight.captioning.checked.checking import MOST_CLAIMS, Checker
 from capsight.captioning.checked.claims import Claim, claims_of, is_whole, text_of_claims
-from capsight.captioning.checked.phrases import Phrase, Word, parse
+from capsight.captioning.checked.phrases import Phrase, Word, has_verb, parse
 from capsight.captioning.checked.subject import (
     Subject,
     find_subject,
@@ -55,16 +56,21 @@ class Reviser:
     def _against(self, rival: Subject, claims: list[Claim], rest: list[Claim]) -> list[Claim]:
         """The claims, unless SigLIP's likeliest thing joins them or takes their subject's place."""
         checker, limits = self.checker, self.checker.thresholds
+        lexicon = checker.evidence.lexicon
         if rival.chance < limits.likely and not claims:
             rival = living_kind(checker.evidence, limits) or rival
         if rival.chance < limits.likely or self._is_answered(rival, claims):
             return claims
         if any(map(checker.screen.is_person, checker.things(claims[:1]))):
             return self._beside_people(claims, rival)
+        if not lexicon.is_living(rival.name):
+            if any(lexicon.is_a(noun.text, "animal") for noun in checker.things(claims[:1])):
+                return claims  # An animal that has passed its check is no less there for a zoo.
+            rest = list(takewhile(lambda claim: not has_verb(claim.phrases[0]), rest))
         other = checker.extended([subject_claim(rival)], [c for c in rest if not c.is_item])
         # The surer SigLIP is, the less the writer's wording has to count.
         margin = 8 * (rival.chance - 0.6)
-        is_known = checker.evidence.lexicon.is_everyday(rival.name)
+        is_known = lexicon.is_everyday(rival.name)
         may_overrule = rival.chance >= (limits.overruling if is_known else limits.sure_of_rare)
         is_better = not claims or (may_overrule and self.merit(other) + margin > self.merit(claims))
         return other if is_better else claims
@@ -112,7 +118,7 @@ class Reviser:
                 is_written = is_among(noun.text, written, evidence.lexicon)
                 of_name = chances.of_written_name if is_written else chances.of_proposed_name
                 found[noun.text] = of_name(evidence.chance(noun.text))
-            elif lenient and not evidence.lexicon.is_living(noun.text):
+            elif lenient and (noun.plain == "game" or not evidence.lexicon.is_living(noun.text)):
                 found[noun.text] = chances.OF_UNSEEN_NAME
             else:
                 return None

@@ -75,7 +75,7 @@ def finished(caption: Caption, seen: Observation, keeps_case: bool) -> Caption:
     text = text.rstrip(",;:")
     text += "" if text.rstrip('"').endswith((".", "!", "?", "…")) else "."
     named = seen.kind != PHOTO and seen.kind in text
-    kind = {seen.kind: seen.kinds[seen.kind]} if named else {}
+    kind = {seen.kind: chance.of_kind(seen.kinds[seen.kind])} if named else {}
     is_empty = not caption.chances and not caption.nouns and not seen.kind.startswith(BLANK)
     return Caption(
         text,
