@@ -1,10 +1,12 @@
-"""Captions the held-out images with the default model and with its writer alone, for reading.
+"""Captions a fixed draw of images with the default model and with its writer alone, for reading.
 
-usage: python benchmarks/truth.py write OUT    writes OUT/A.jsonl, OUT/B.jsonl and OUT/key.json
-       python benchmarks/truth.py score OUT    reads OUT/false.json: {"A": [row, ...], "B": [...]}
+usage: python benchmarks/truth.py write OUT [first|second]
+       python benchmarks/truth.py score OUT
+
+`write` makes A.jsonl, B.jsonl and key.json. `score` needs false.json: {"A": [rows], "B": [rows]}.
 
 Each image's two captions are dealt to A and B at random, so that a reader cannot tell whose is
-whose. Rows count from 1. Nothing was tuned on the images that are drawn here.
+whose. Rows count from 1. Once its faults have been studied, a draw measures nothing more.
 """
 
 import json
@@ -18,23 +20,26 @@ import capsight
 from capsight.captioning.checked.drafting import SHORT
 
 SEED, WRITER, TOKENS = 13, "HuggingFaceTB/SmolVLM-500M-Instruct", 40
-GROUPS = {
-    "wild/subjects/images": slice(-120, None),
-    "coco/val": slice(-60, None),
-    "wild/web/images": slice(60),
+DRAWS = {
+    "first": {
+        "wild/subjects/images": slice(120),
+        "coco/val": slice(60),
+        "wild/web/images": slice(60),
+    },
+    "second": {"wild/subjects/images": slice(-108, None), "coco/val": slice(-60, None)},
 }
 
 
-def held_out(group):
+def drawn(group, part):
     files = sorted((DATA / group).iterdir())
     random.Random(SEED).shuffle(files)
-    return files[GROUPS[group]]
+    return files[part]
 
 
-def write(out):
+def write(out, draw="first"):
     from capsight.training.captioners.teacher import Teacher
 
-    groups = {photo: group for group in GROUPS for photo in held_out(group)}
+    groups = {photo: group for group, part in DRAWS[draw].items() for photo in drawn(group, part)}
     ours = capsight.load().caption(groups)
     plain = Teacher(WRITER, SHORT, TOKENS).label(groups)
     rows, key, dealer = {"A": [], "B": []}, [], random.Random(SEED)
@@ -54,7 +59,8 @@ def score(out):
     for number, row in enumerate(key, start=1):
         row["checked"], row["plain"] = (number in false[side] for side in row["sides"])
     ranked, half = sorted(key, key=lambda row: -row["confidence"]), len(key) // 2
-    parts = {group: [row for row in key if row["group"] == group] for group in GROUPS}
+    groups = dict.fromkeys(row["group"] for row in key)
+    parts = {group: [row for row in key if row["group"] == group] for group in groups}
     parts |= {"the surer half": ranked[:half], "the other half": ranked[half:]}
     for name, rows in parts.items():
         checked, plain, sure = (sum(r[k] for r in rows) for k in ("checked", "plain", "confidence"))
@@ -65,4 +71,4 @@ def score(out):
 
 
 if __name__ == "__main__":
-    {"write": write, "score": score}[sys.argv[1]](Path(sys.argv[2]))
+    {"write": write, "score": score}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
