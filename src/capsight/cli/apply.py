@@ -1,6 +1,6 @@
 import logging
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit
 
@@ -13,11 +13,16 @@ from capsight.cli import options, writing
 from capsight.errors import CapsightError
 from capsight.progress import progress_bar
 
+if TYPE_CHECKING:
+    from capsight.io.tables import Table
+
 log = logging.getLogger(__name__)
+
+_OF_PHOTOS, _OF_PAGES = {"path", "caption"}, {"page", "image", "alt"}
 
 
 def apply(
-    results: Annotated[Path, Argument(help="CSV or JSONL output of `caption`, as corrected.")],
+    results: Annotated[Path, Argument(help="A table from `caption` or `site`, as corrected.")],
     sidecar: writing.Sidecar = False,
     extension: writing.Extension = None,
     overwrite: options.Overwrite = False,
@@ -29,13 +34,28 @@ def apply(
     keep_time: writing.KeepTime = False,
     dry_run: writing.DryRun = False,
 ) -> None:
-    """Write the captions in a file, such as ones that you corrected, to their photos."""
+    """Write a table that you corrected: captions to their photos, or alt text to its pages."""
     from capsight.archive.corrections import read_corrections
+    from capsight.io.tables import read_table
 
     existing = writing.existing_sidecars(sidecar, extension, trigger, overwrite, append, prepend)
-    if not (sidecar or xmp or xmp_sidecar):
+    to_photos = bool(sidecar or xmp or xmp_sidecar)
+    table = read_table(results, _OF_PHOTOS | _OF_PAGES)
+    columns = set(table.columns if table else ())
+    if table and columns >= _OF_PAGES and not (to_photos and columns >= _OF_PHOTOS):
+        if to_photos or keep_time:
+            raise CapsightError(
+                f"{results} is for pages, and takes only --overwrite and --dry-run."
+            )
+        raise Exit(int(_write_pages(results, table, overwrite, dry_run)))
+    if not table or not columns >= _OF_PHOTOS:
+        raise CapsightError(
+            f"{results} needs the columns path and caption, as `caption` writes them, "
+            "or page, image and alt, as `site` does, and a row under them."
+        )
+    if not to_photos:
         raise CapsightError("Say where to write: --sidecar, --xmp or --xmp-sidecar.")
-    corrections, replacing = read_corrections(results), Replacing.MODELS_AND_CORRECTIONS
+    corrections, replacing = read_corrections(results, table), Replacing.MODELS_AND_CORRECTIONS
     with open_record(dry_run) as record:
         chosen: list[Destination] = []
         if sidecar:
@@ -63,4 +83,22 @@ def _write(corrections: dict[Path, Words], destinations: Destinations) -> bool:
                 failed = True
             bar.update()
     destinations.report()
+    return failed
+
+
+def _write_pages(results: Path, table: "Table", overwrite: bool, dry_run: bool) -> bool:
+    """Returns whether any failed."""
+    from capsight.site.table import correct, read_alts
+
+    pages, written, failed = read_alts(results, table), 0, False
+    with open_record(dry_run) as record, progress_bar("Pages", len(pages), "page") as bar:
+        for file, alts in pages.items():
+            try:
+                count, lacks_some = correct(file, alts, record, overwrite)
+                written, failed = written + count, failed or lacks_some
+            except CapsightError as error:
+                log.warning("%s", error)
+                failed = True
+            bar.update()
+    log.info("%s alt text for %d images.", "Would write" if dry_run else "Wrote", written)
     return failed

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 def undo(
-    paths: Annotated[list[Path], Argument(help="Photos, sidecars, or folders of them.")],
+    paths: Annotated[list[Path], Argument(help="Photos, sidecars, pages, or folders of them.")],
     last: Annotated[bool, Option("--last", help="Only the latest run that wrote there.")] = False,
     exclude: options.Exclude = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Say what would be restored.")] = False,

@@ -1,0 +1,1 @@
+"""Alt text in HTML, Markdown and notebooks."""

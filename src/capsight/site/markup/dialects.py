@@ -1,0 +1,72 @@
+"""CommonMark's parser, with what site generators add to it, and with positions on its tokens."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+from markdown_it import MarkdownIt, rules_block, rules_inline
+from markdown_it.rules_block import StateBlock
+from markdown_it.rules_block.fence import make_fence_rule
+from markdown_it.rules_inline import StateInline
+from mdit_py_plugins.deflist import deflist_plugin
+from mdit_py_plugins.footnote import footnote_plugin
+
+MOST_NESTING = 100
+BlockRule = Callable[[StateBlock, int, int, bool], bool]
+InlineRule = Callable[[StateInline, bool], bool]
+
+_RAW = re.compile(r"<(?:!--|(?:pre|script|style|textarea)\b)")
+_HOLDS_MARKDOWN = re.compile(r"""</?[A-Z][a-z]|<[^<>]*\smarkdown(?:[\s>]|=["']?[1bs])""")
+_INDENTS = re.compile(r"""(?:!!!|\?\?\?\+?) +[\w"]|===[!+]* +["']""")  # MkDocs' notes and tabs.
+_COLON_DIRECTIVE = re.compile(r":{3,} *\{(?:figure|image|code|code-block|code-cell|sourcecode)\}")
+
+
+@cache
+def parser(is_mdx: bool) -> MarkdownIt:
+    md = MarkdownIt("commonmark", {"maxNesting": MOST_NESTING}).enable("table")
+    md.use(deflist_plugin).use(footnote_plugin, inline=False, move_to_end=False)
+    md.normalizeLink = lambda url: url  # type: ignore[method-assign]
+    md.validateLink = lambda url: True  # type: ignore[method-assign]
+    md.inline.ruler.at("image", _with_span(rules_inline.image))
+    md.inline.ruler.at("html_inline", _with_span(rules_inline.html_inline))
+
+    def is_raw_html(line: str) -> object:
+        return _RAW.match(line) if is_mdx else not _HOLDS_MARKDOWN.match(line)
+
+    blocks, interrupts = md.block.ruler, ["paragraph", "reference", "blockquote"]
+    blocks.at("html_block", _only(is_raw_html, rules_block.html_block), {"alt": interrupts})
+    colon_fence = _only(_COLON_DIRECTIVE.match, make_fence_rule(markers=(":",)))
+    blocks.before("fence", "colon_fence", colon_fence, {"alt": interrupts})
+    blocks.before("fence", "indented", _only(_INDENTS.match, _indented), {"alt": interrupts})
+    return md.disable("code") if is_mdx else md
+
+
+def _with_span(rule: InlineRule) -> InlineRule:
+    def noting(state: StateInline, silent: bool) -> bool:
+        start = state.pos
+        if (found := rule(state, silent)) and not silent:
+            state.tokens[-1].meta["span"] = start, state.pos
+        return found
+
+    return noting
+
+
+def _only(fits: Callable[[str], object], rule: BlockRule) -> BlockRule:
+    def guarded(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+        line = state.src[state.bMarks[start] + state.tShift[start] : state.eMarks[start]]
+        return (
+            bool(fits(line)) and not state.is_code_block(start) and rule(state, start, end, silent)
+        )
+
+    return guarded
+
+
+def _indented(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """A line under which four spaces make content, and not code."""
+    if not silent:
+        outer, state.blkIndent, state.line = state.blkIndent, state.sCount[start] + 4, start + 1
+        state.push("indented_open", "div", 1)
+        state.md.block.tokenize(state, start + 1, end)
+        state.push("indented_close", "div", -1)
+        state.blkIndent = outer
+    return True

@@ -1,0 +1,73 @@
+"""Draws an SVG as a browser draws one in <img>: with nothing from outside the file."""
+
+import re
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import resvg_py
+
+from capsight.errors import PhotoError
+
+SIDE, MOST_SECONDS = 1024, 30
+_SVG = "{http://www.w3.org/2000/svg}"
+_INSIDE = re.compile(r"#[^/\\]*|data:image/[\w+-]+(;[\w=-]+)*;base64,[\w+/=%\s]*")
+
+
+def drawn(content: bytes) -> bytes:
+    """As a PNG. A process of its own does it, since a few lines of SVG can take hours to draw."""
+    command = [sys.executable, "-P", "-m", __name__]
+    try:
+        done = subprocess.run(command, input=content, capture_output=True, timeout=MOST_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise PhotoError(f"an SVG that takes more than {MOST_SECONDS} s to draw") from error
+    if done.returncode:
+        cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise PhotoError(f"an SVG that cannot be drawn: {cause.partition(': ')[2] or cause}")
+    return done.stdout
+
+
+def _draw(content: bytes) -> bytes:
+    root = ElementTree.fromstring(content.lstrip())
+    for element in list(root.iter()):
+        for name, value in list(element.attrib.items()):
+            if name.lower().endswith("href") and not _INSIDE.fullmatch(value):
+                del element.attrib[name]  # resvg would open any path.
+        _with_plain_labels(element)
+    # matplotlib's fonts are on every machine, so that no text goes missing.
+    matplotlib = find_spec("matplotlib")
+    assert matplotlib
+    return resvg_py.svg_to_bytes(
+        ElementTree.tostring(root, encoding="unicode"),
+        width=SIDE,
+        height=SIDE,
+        dpi=96,
+        font_dirs=[str(Path(matplotlib.origin or "").parent / "mpl-data/fonts/ttf")],
+        font_family="DejaVu Sans",
+        serif_family="DejaVu Serif",
+        sans_serif_family="DejaVu Sans",
+        monospace_family="DejaVu Sans Mono",
+    )
+
+
+def _with_plain_labels(parent: Element) -> None:
+    """resvg draws no HTML, in which Mermaid and draw.io write their labels."""
+    for child in list(parent):
+        if parent.tag == f"{_SVG}switch":
+            if child.tag == f"{_SVG}a":  # draw.io's notice that text "cannot be displayed".
+                parent.remove(child)
+        elif child.tag == f"{_SVG}foreignObject":
+            words = " ".join("".join(child.itertext()).split())
+            sizes = [child.get(name, "0") for name in ("x", "y", "width", "height")]
+            if all(re.fullmatch(r"-?\d+(\.\d+)?", size) for size in sizes):
+                x, y, width, height = map(float, sizes)
+                child[:], child.tag, child.text = [], f"{_SVG}text", words
+                child.attrib |= {"x": str(x + width / 2), "y": str(y + height / 2)}
+                child.attrib |= {"text-anchor": "middle", "dominant-baseline": "central"}
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(_draw(sys.stdin.buffer.read()))
