@@ -19,16 +19,18 @@ from capsight.site.page import READERS, Page
 LONGEST_HINT, LONGEST_QUOTE = 200, 80  # Characters.
 _SOURCES = (".html", ".md", ".mdx", ".ipynb")
 _ENDINGS = ("", *_SOURCES, *(f"/{n}{s}" for n in ("index", "_index", "README") for s in _SOURCES))
-# "A table." tells no image from another. An icon's or a logo's place says nothing of it.
-_BARE = re.compile(r"(?!.*(icon|logo|blank))(An? screenshot of an? )?([\w-]+ ){0,2}[\w-]+\.?")
+# "A table." tells no image from another. A heading says what such a graphic is about, but of a
+# photo or an icon it says nothing.
+_BARE = re.compile(r"(?!.*(icon|logo|blank))(An? screenshot of an? )?([\w-]+ ){0,3}[\w-]+\.?")
+_GRAPHIC = re.compile(r"An? (screenshot.*|(\w+ )?(chart|plot)|table|diagram|map|document)\.?")
 _SERVICES = ("github.com", "gitlab.com", "codeberg.org")  # Where the host alone says little.
 
 
 def hint(uses: Sequence[PageImage]) -> str:
-    """For the writing model: what all the uses of one picture have in common.
+    """For a writing model: what all the uses of one picture have in common.
 
-    It is quoted, so that no word of it counts as a name that the user vouches for, and passes the
-    checks unproven. A heading or a photographer's credit names what is not in the picture.
+    It is quoted, so that no word of it counts as a name that the user vouches for, which would
+    pass the checks unproven: a heading or a credit names what is not in the picture.
     """
     parts = []
     for lead, texts in (
@@ -51,7 +53,8 @@ class Wording:
         if destination := self._destination(image.link, page, site):
             return f"{stopped} Links to {destination}."
         if _BARE.fullmatch(caption):
-            for lead, text in (("captioned", image.caption), ("under the heading", image.heading)):
+            heading = image.heading if _GRAPHIC.fullmatch(caption) else ""
+            for lead, text in (("captioned", image.caption), ("under the heading", heading)):
                 if 0 < len(text := _quotable(text)) <= LONGEST_QUOTE:
                     return f'{caption.rstrip(".")}, {lead} "{text.rstrip(".:")}".'
         return caption

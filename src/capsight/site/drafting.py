@@ -70,7 +70,9 @@ class Drafts:
 def _described(
     uses: Mapping[Picture, Sequence[PageImage]], model: str | None
 ) -> Iterator[tuple[Picture, Said]]:
-    captioner, takes_hints = load_pipeline(model).captioner, is_checked(model)
+    captioner = load_pipeline(model).captioner
+    # The default writer is small enough to copy a hint: under "Meet the Team", a sink is "a team".
+    takes_hints = bool(model) and is_checked(model)
 
     def read(picture: Picture) -> tuple[str, Image]:
         image = captioner.fit(picture.open(captioner.least_size))

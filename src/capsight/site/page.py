@@ -129,7 +129,10 @@ class Page:
         return change
 
     def _encoded(self, text: str) -> bytes:
-        return text.encode(self._encoding or "utf-8", "surrogateescape")
+        try:
+            return text.encode(self._encoding or "utf-8", "surrogateescape")
+        except UnicodeError as error:
+            raise CapsightError(f"{self.file} is not valid {self._encoding}") from error
 
     @cached_property
     def _encoding(self) -> str | None:
@@ -138,6 +141,7 @@ class Page:
             return marked[0]
         is_html = READERS[self.file.suffix.lower()] is read_html
         declared = _DECLARATION.search(self.content[:4096]) if is_html else None
-        if not declared or not (known := webencodings.lookup(declared[1].decode())):
+        known = webencodings.lookup(declared[1].decode()) if declared else None
+        if not known or known.name in ("replacement", "x-user-defined"):  # Python has neither.
             return None
         return "utf-8" if known.name.startswith("utf") else known.codec_info.name

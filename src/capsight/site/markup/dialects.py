@@ -11,6 +11,8 @@ from markdown_it.rules_inline import StateInline
 from mdit_py_plugins.deflist import deflist_plugin
 from mdit_py_plugins.footnote import footnote_plugin
 
+from capsight.errors import CapsightError
+
 MOST_NESTING = 100
 BlockRule = Callable[[StateBlock, int, int, bool], bool]
 InlineRule = Callable[[StateInline, bool], bool]
@@ -41,9 +43,16 @@ def parser(is_mdx: bool) -> MarkdownIt:
     return md.disable("code") if is_mdx else md
 
 
+def refuse_deep(level: int) -> None:
+    """The parser would skip what lies deeper, and slowly."""
+    if level >= MOST_NESTING - 1:
+        raise CapsightError(f"is nested more than {MOST_NESTING} deep")
+
+
 def _with_span(rule: InlineRule) -> InlineRule:
     def noting(state: StateInline, silent: bool) -> bool:
         start = state.pos
+        refuse_deep(state.level)
         if (found := rule(state, silent)) and not silent:
             state.tokens[-1].meta["span"] = start, state.pos
         return found

@@ -8,9 +8,8 @@ from typing import Any
 from markdown_it.common.utils import unescapeAll
 from markdown_it.token import Token
 
-from capsight.errors import CapsightError
 from capsight.site.markup import myst
-from capsight.site.markup.dialects import MOST_NESTING, parser
+from capsight.site.markup.dialects import parser, refuse_deep
 from capsight.site.markup.escaping import in_label
 from capsight.site.markup.html import Tags, is_otherwise_named
 from capsight.site.markup.outline import Outline, PageImage, Slot
@@ -48,8 +47,7 @@ class _Reader:
 
     def _blocks(self, text: str, first_line: int, depth: int) -> None:
         for token in parser(self._is_mdx).parse(text, self._references):
-            if depth + token.level >= MOST_NESTING - 1:  # The parser skips what lies deeper.
-                raise CapsightError(f"is nested more than {MOST_NESTING} deep")
+            refuse_deep(depth + token.level)
             line = first_line + (token.map or [0])[0]
             if token.type == "heading_open":
                 self._outline.start(token.tag)
@@ -60,7 +58,7 @@ class _Reader:
             elif token.type == "inline" and not self._is_script(token):
                 self._inline(token, self._locator(token.content, line))
             elif token.type == "fence" and myst.holds_markdown(token.info):
-                self._blocks(token.content, line + 1, depth + token.level + 10)
+                self._blocks(token.content, line + 1, depth + token.level + 1)
             elif token.type == "fence" and myst.is_image(token.info):
                 self._add(myst.image_of(token, self._text, self._lines, line))
 

@@ -1,0 +1,107 @@
+"""One pass over a site: what lacks alt text, and where the drafts go."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from capsight.archive.record import Record
+from capsight.errors import CapsightError
+from capsight.io.rows import Row
+from capsight.site.diff import unified_diff
+from capsight.site.discovery import Site
+from capsight.site.page import Page
+from capsight.site.table import image_names
+
+if TYPE_CHECKING:
+    from capsight.site.drafting import Draft
+
+log = logging.getLogger(__name__)
+
+AddRow = Callable[[Row], None]
+
+
+@dataclass
+class Run:
+    min_confidence: float
+    images: int = 0
+    missing: int = 0
+    filled: int = 0
+    held: int = 0
+    unread: int = 0  # Pages.
+
+    @property
+    def is_complete(self) -> bool:
+        return self.filled + self.held == self.missing and not self.unread
+
+    def lacking(self, files: Mapping[Path, Site]) -> Iterator[tuple[Page, Site]]:
+        """The pages on which an image lacks alt text."""
+        for file, site in files.items():
+            try:
+                page = Page.read(file)
+                self.images += len(page.images)
+            except CapsightError as error:
+                log.warning("%s", error)
+                self.unread += 1
+                continue
+            self.missing += len(page.missing)
+            if page.missing:
+                yield page, site
+
+    def fill(
+        self, page: Page, drafts: Mapping[int, "Draft"], add_row: AddRow, record: Record | None
+    ) -> str:
+        """Writes through the record if there is one, and else returns the diff."""
+        if not (alts := self._accepted(page, drafts, add_row)):
+            return ""
+        try:
+            change = page.change(alts)
+            if record:
+                with record.lock:
+                    record.write(change, page.file)
+        except CapsightError as error:
+            log.warning("%s", error)
+            return ""
+        self.filled += len(alts)
+        return "" if record else unified_diff(page.file.as_posix(), page.text, page.edits(alts))
+
+    def _accepted(
+        self, page: Page, drafts: Mapping[int, "Draft"], add_row: AddRow
+    ) -> dict[int, str]:
+        """Gives every draft its row, and returns the texts that may go into the page."""
+        alts = {}
+        for place, row in _rows(page).items():
+            draft = drafts[place]
+            if draft.error:
+                log.warning("%s: %s", _where(row), draft.error)
+                add_row({**row, "error": draft.error})
+                continue
+            row = {**row, "alt": draft.alt, "confidence": draft.confidence}
+            if draft.confidence < self.min_confidence:
+                log.warning("%s: held back, at confidence %.2f", _where(row), draft.confidence)
+                self.held += 1
+                row = {**row, "review": True}
+            else:
+                alts[place] = draft.alt
+            add_row(row)
+        return alts
+
+
+def findings(page: Page) -> Iterator[tuple[str, Row]]:
+    """A line and a row for each image that lacks alt text."""
+    for place, row in _rows(page).items():
+        alt = page.images[place].alt
+        yield f"{_where(row)}: {f'{alt!r} is no alt text' if alt else 'no alt text'}", row
+
+
+def _rows(page: Page) -> dict[int, Row]:
+    names, file = image_names(page), str(page.file)
+    return {
+        place: {"page": file, "line": page.lines[place], "image": names[place], "alt": ""}
+        for place in page.missing
+    }
+
+
+def _where(row: Row) -> str:
+    return f"{row['page']}:{row['line']}: {row['image']}"
