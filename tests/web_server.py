@@ -6,9 +6,9 @@ from support import spawn
 
 
 @contextmanager
-def serving(*flags):
+def serving(*flags, command="serve", port=0):
     """Yields the address, once the server has printed it."""
-    process = spawn("serve", "--port", 0, *flags)
+    process = spawn(command, "--port", port, *flags)
     try:
         line = next((line for line in process.stderr if line.startswith("Serving on")), None)
         assert line, "the server did not start"

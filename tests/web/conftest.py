@@ -1,5 +1,9 @@
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 from support import sample_photo
+from web.scripted import SAID, Colours, picture, running
 from web_server import serving
 
 
@@ -22,3 +26,44 @@ def photos(tmp_path_factory):
     for subject in ("chelsea", "coffee", "rocket"):
         sample_photo(subject, size=(320, 240)).save(folder / f"{subject}.jpg")
     return sorted(folder.iterdir())
+
+
+@pytest.fixture
+def captioner():
+    captioner = Colours()
+    yield captioner
+    captioner.go.set()
+
+
+@pytest.fixture
+def scripted(captioner):
+    with running("serve", captioner=captioner) as address:
+        yield address
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """red.jpg, lime.jpg and blue.jpg, with no captions."""
+    (folder := tmp_path / "photos").mkdir()
+    for colour in SAID:
+        (folder / f"{colour}.jpg").write_bytes(picture(colour))
+    return folder
+
+
+@pytest.fixture(scope="package")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """It must raise no error, and ask no other host."""
+    context, problems = browser.new_context(viewport={"width": 1200, "height": 800}), []
+    context.on("weberror", lambda error: problems.append(error.error))
+    context.on("request", lambda r: "http://127.0.0.1:" in r.url or problems.append(r.url))
+    yield context.new_page()
+    context.close()
+    assert not problems

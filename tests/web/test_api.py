@@ -1,5 +1,6 @@
 import base64
 import io
+import json
 import socket
 import sys
 import time
@@ -11,6 +12,7 @@ import openai
 import pytest
 from PIL import Image, ImageDraw
 from support import capsight
+from web.scripted import picture
 
 import capsight as package
 
@@ -100,10 +102,29 @@ def test_the_openai_client_works_with_only_another_address(guarded, photos):
             ask(model="any", messages=refused)
 
 
-@pytest.mark.parametrize("route", ["caption", "explain", "classify", "v1/chat/completions"])
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}])
-def test_all_work_needs_the_key(guarded, route, headers):
-    assert upload(guarded, b"x", route, headers=headers).status_code == 401
+def test_all_work_needs_the_key(guarded, headers):
+    routes = "caption explain classify v1/chat/completions v1/responses page/preview page/explain"
+    for route in routes.split():
+        assert upload(guarded, b"x", route, headers=headers).status_code == 401
+
+
+def test_looks_are_for_the_given_caption_with_or_without_progress(address, photos):
+    def ask(route, caption):
+        return upload(address, photos[0].read_bytes(), route, data={"caption": caption})
+
+    *steps, streamed = map(json.loads, ask("page/explain", "Zoë's tabby naps").text.splitlines())
+    assert [step["done"] for step in steps] == list(range(0, steps[0]["total"], 2))
+    assert streamed["words"][-2:] == ["tabby", "naps"]
+    assert len(streamed["maps"]) == len(streamed["words"])
+    for refused in ("?!", "word " * 101):
+        assert "500 characters" in ask("explain", refused).json()["error"]["message"]
+        assert "500 characters" in ask("page/explain", refused).json()["error"]["message"]
+
+
+def test_looks_are_for_the_models_own_caption_by_default(scripted):
+    found = upload(scripted, picture("blue"), "explain").json()
+    assert found["caption"] == " ".join(found["words"]) == "A blue sky."
 
 
 def test_an_oversized_upload_is_refused_before_it_ends(guarded):
@@ -146,7 +167,9 @@ def test_a_digit_is_classified_and_drawn_again(address):
 
 def test_the_docs_name_every_route_and_no_other_host(address):
     routes = httpx.get(f"{address}/openapi.json").json()["paths"]
-    assert {"/health", "/caption", "/classify", "/v1/chat/completions"} <= set(routes)
+    assert {"/health", "/caption", "/classify", "/v1/chat/completions", "/v1/responses"} <= set(
+        routes
+    )
     assert "://" not in httpx.get(f"{address}/docs").raise_for_status().text
 
 

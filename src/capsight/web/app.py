@@ -1,31 +1,26 @@
-"""Puts the routes, the guard and the page together."""
+"""The app of `capsight serve`: the routes, the guard and the page."""
 
 from collections.abc import Callable
 from importlib.metadata import version
-from pathlib import Path
-from threading import Lock
+from typing import Annotated
 
-from fastapi import FastAPI, Request
-from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
-from fastapi.staticfiles import StaticFiles
+from fastapi import FastAPI, Form
+from fastapi.responses import Response
 from fastapi_offline import FastAPIOffline
 from pydantic import BaseModel
-from starlette.exceptions import HTTPException
 
 from capsight.capsules.classifier import CapsuleRuntime
-from capsight.captioning import occlusion
 from capsight.captioning.pipeline import Pipeline
-from capsight.errors import CapsightError, PhotoError, WriterError
+from capsight.io.discovery import PHOTO_SUFFIXES
 from capsight.web.batcher import Batcher
 from capsight.web.capsules import capsule_routes
 from capsight.web.chat import chat_routes
-from capsight.web.guards import Guard, Limits, refusal
+from capsight.web.guards import Limits, add_guard
+from capsight.web.looks import Looks, look, streamed_look
 from capsight.web.options import Options
+from capsight.web.page import PREVIEW, add_page, as_jpeg
+from capsight.web.responses import response_routes
 from capsight.web.uploads import Upload
-
-STATIC = Path(__file__).parent / "static"
-PAGE_POLICY = "default-src 'self'; img-src 'self' blob: data:; frame-ancestors 'none'"
 
 
 class Caption(BaseModel):
@@ -37,18 +32,12 @@ class Caption(BaseModel):
     doubts: list[str] | None = None
 
 
-class Looks(BaseModel):
-    caption: str
-    words: list[str]
-    maps: list[list[list[float]]]  # For each word, rows of cells from 0 to 1.
-
-
 def build_app(
     pipeline: Pipeline, classifier: Callable[[], CapsuleRuntime], limits: Limits
 ) -> FastAPI:
     # FastAPI's own docs page would load its scripts from another host.
     app: FastAPI = FastAPIOffline(title="Capsight", version=version("capsight"), redoc_url=None)
-    batcher, explaining = Batcher(pipeline), Lock()
+    batcher = Batcher(pipeline)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -59,32 +48,26 @@ def build_app(
         return Caption.model_validate(await batcher.caption(photo, options), from_attributes=True)
 
     @app.post("/explain")
-    def explain(photo: Upload) -> Looks:
+    def explain(photo: Upload, caption: Annotated[str, Form()] = "") -> Looks:
         """Where the model looked for each word. It costs as much as two dozen captions."""
-        with explaining:
-            found = occlusion.explain(pipeline.captioner, pipeline.read(photo))
-        return Looks(caption=found.caption, words=found.words, maps=found.maps.tolist())
+        return look(pipeline.captioner, pipeline.read(photo), caption)
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> FileResponse:
-        return FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": PAGE_POLICY})
+    @app.post("/page/explain", include_in_schema=False)
+    def explain_with_progress(photo: Upload, caption: Annotated[str, Form()]) -> Response:
+        return streamed_look(pipeline.captioner, pipeline.read(photo), caption)
+
+    @app.post("/page/preview", include_in_schema=False)
+    def preview(photo: Upload) -> Response:
+        return as_jpeg(photo, PREVIEW)
+
+    @app.post("/page/key", include_in_schema=False, status_code=204)
+    async def check_key() -> None:
+        """The guard has done all the work."""
 
     app.include_router(capsule_routes(classifier))
     app.include_router(chat_routes(batcher))
-    app.mount("/static", StaticFiles(directory=STATIC))
-    app.add_middleware(Guard, limits)
-    for kind in (CapsightError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _refuse)
+    app.include_router(response_routes(batcher))
+    sizes = {"mostBytes": limits.request_bytes, "needsKey": bool(limits.api_key)}
+    add_page(app, {"mode": "uploads", "suffixes": sorted(PHOTO_SUFFIXES), **sizes})
+    add_guard(app, limits)
     return app
-
-
-async def _refuse(request: Request, error: Exception) -> JSONResponse:
-    if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail, error.headers)
-    if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        return refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
-    if isinstance(error, WriterError):
-        return refusal(502, str(error))
-    cause = "The photo cannot be read: " if isinstance(error, PhotoError) else ""
-    return refusal(400, f"{cause}{error}")

@@ -11,7 +11,7 @@ from fastapi import APIRouter, HTTPException
 from fastapi.responses import Response
 from pydantic import BaseModel
 
-from capsight.captioning.pipeline import CaptionOptions
+from capsight.captioning.pipeline import CaptionOptions, Description
 from capsight.web.batcher import Batcher
 from capsight.web.uploads import on_disk
 
@@ -34,12 +34,25 @@ class Chat(BaseModel):
     messages: list[ChatMessage]
     stream: bool | None = False
 
-    def last_images(self) -> list[str]:
-        for message in reversed(self.messages):
-            parts = message.content if isinstance(message.content, list) else []
-            if found := [part.image_url for part in parts if part.image_url]:
-                return [image if isinstance(image, str) else image.url for image in found]
-        return []
+
+def last_images(messages: list[ChatMessage]) -> list[str]:
+    for message in reversed(messages):
+        parts = message.content if isinstance(message.content, list) else []
+        if found := [part.image_url for part in parts if part.image_url]:
+            return [image if isinstance(image, str) else image.url for image in found]
+    return []
+
+
+async def describe_inline(
+    batcher: Batcher, urls: list[str], options: CaptionOptions
+) -> list[Description]:
+    if not 1 <= len(urls) <= MOST_IMAGES:
+        raise HTTPException(400, f"Send 1 to {MOST_IMAGES} images, as parts with an `image_url`.")
+    said = []
+    for url in urls:
+        with on_disk(_inline(url)) as photo:
+            said.append(await batcher.caption(photo, options))
+    return said
 
 
 def chat_routes(batcher: Batcher) -> APIRouter:
@@ -53,13 +66,8 @@ def chat_routes(batcher: Batcher) -> APIRouter:
     @routes.post("/chat/completions")
     async def complete(chat: Chat) -> Any:
         """Answers with a caption a line, for the images of the last message that has any."""
-        urls, captions = chat.last_images(), []
-        if not 1 <= len(urls) <= MOST_IMAGES:
-            raise HTTPException(400, f"Send 1 to {MOST_IMAGES} images, as `image_url` parts.")
-        for url in urls:
-            with on_disk(_inline(url)) as photo:
-                captions.append((await batcher.caption(photo, CaptionOptions())).caption)
-        return _answer("\n".join(captions), bool(chat.stream))
+        said = await describe_inline(batcher, last_images(chat.messages), CaptionOptions())
+        return _answer("\n".join(one.caption for one in said), bool(chat.stream))
 
     return routes
 

@@ -4,9 +4,13 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from fastapi import HTTPException, Request
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from capsight.errors import CapsightError, PhotoError, WriterError
 
 
 @dataclass(frozen=True)
@@ -18,7 +22,26 @@ class Limits:
 
 def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
     """In OpenAI's form, so that its clients show the message."""
+    message = message.encode(errors="replace").decode()  # It may name a file that is not UTF-8.
     return JSONResponse({"error": {"message": message, "code": status}}, status, headers)
+
+
+def add_guard(app: FastAPI, limits: Limits) -> None:
+    app.add_middleware(Guard, limits)
+    for kind in (CapsightError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refuse)
+
+
+async def _refuse(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+    if isinstance(error, WriterError):
+        return refusal(502, str(error))
+    cause = "The photo cannot be read: " if isinstance(error, PhotoError) else ""
+    return refusal(400, f"{cause}{error}")
 
 
 class Guard:

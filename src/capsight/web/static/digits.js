@@ -1,6 +1,7 @@
 // The digits tab: a drawing, its class capsules, and the decoder's picture of the longest.
 
-import { byId, postJson, upload } from "./api.js";
+import { askAgain, json, postJson, upload } from "./api.js";
+import { byId, element } from "./dom.js";
 
 const KEY_STEP = 14;
 const SLIDER_REACH = 0.25; // The paper's.
@@ -14,10 +15,9 @@ const pen = { x: pad.width / 2, y: pad.height / 4, down: false };
 let found = null;
 let drawing = 0; // Counts the clearings, so that a late answer about an old drawing is dropped.
 
-function element(tag, properties, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+function tell(verdict, mayRetry = false) {
+  byId("verdict").textContent = verdict;
+  byId("retry-digit").hidden = !mayRetry;
 }
 
 // One request at a time, and then one more if anything changed meanwhile.
@@ -29,7 +29,7 @@ function latest(job) {
     if (busy) return;
     for (busy = true; again; ) {
       again = false;
-      await job().catch((error) => (byId("verdict").textContent = error.message));
+      await job().catch((error) => tell(error.message, true));
     }
     busy = false;
   };
@@ -50,6 +50,7 @@ function move(x, y) {
     ink.moveTo(pen.x, pen.y);
     ink.lineTo(x, y);
     ink.stroke();
+    if (byId("verdict").textContent !== "Drawing…") tell("Drawing…");
   }
   Object.assign(pen, { x, y });
   show();
@@ -59,7 +60,7 @@ function clear() {
   drawing += 1;
   ink.fillRect(0, 0, pad.width, pad.height);
   pen.down = false;
-  byId("verdict").textContent = "Nothing is drawn yet.";
+  tell("Nothing is drawn yet.");
   byId("lengths").replaceChildren();
   byId("capsule").hidden = true;
   show();
@@ -84,10 +85,12 @@ function resetSliders() {
 
 const classify = latest(async () => {
   const asked = drawing;
-  const answer = await upload("classify", await paper.convertToBlob());
+  tell(found ? "Working…" : "Working… The first drawing takes a while, as the model loads.");
+  askAgain();
+  const answer = await json(upload("classify", await paper.convertToBlob()));
   if (asked !== drawing) return;
   found = answer;
-  byId("verdict").textContent = `It reads ${found.label}.`;
+  tell(`It reads ${found.label}.`);
   const bars = Object.entries(found.lengths).map(([label, value]) =>
     element("label", {}, label, element("meter", { value }), value.toFixed(2)),
   );
@@ -102,7 +105,8 @@ pad.onpointerdown = (event) => {
   [pen.x, pen.y, pen.down] = [...at(event), true];
 };
 pad.onpointermove = (event) => event.buttons && move(...at(event));
-pad.onpointerup = () => {
+pad.onpointerup = pad.onpointercancel = () => {
+  if (!pen.down) return;
   pen.down = false;
   classify();
 };
@@ -118,5 +122,6 @@ pad.onkeydown = (event) => {
 };
 pad.onfocus = pad.onblur = show;
 byId("clear").onclick = clear;
+byId("retry-digit").onclick = classify;
 byId("reset").onclick = resetSliders;
 clear();

@@ -1,5 +1,8 @@
-import "./photos.js";
-import "./digits.js";
+// Starts the page on uploads or on folders, as the server says.
+
+import { onChange, photos, useStore } from "./album.js";
+import { loadSettings, settings } from "./api.js";
+import { byId, say } from "./dom.js";
 
 const tabs = [...document.querySelectorAll("[role=tab]")];
 
@@ -7,14 +10,55 @@ function select(chosen) {
   for (const tab of tabs) {
     tab.ariaSelected = String(tab === chosen);
     tab.tabIndex = tab === chosen ? 0 : -1;
-    document.getElementById(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+    byId(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
   }
-  chosen.focus();
 }
 
 tabs.forEach((tab, place) => {
   tab.onclick = () => select(tab);
   tab.onkeydown = ({ key }) => {
-    if (key === "ArrowLeft" || key === "ArrowRight") select(tabs[1 - place]);
+    if (key !== "ArrowLeft" && key !== "ArrowRight") return;
+    select(tabs[1 - place]);
+    tabs[1 - place].focus();
   };
 });
+for (const button of document.querySelectorAll("[data-close]")) button.onclick = () => button.closest("dialog").close();
+
+// Or the browser would leave the page, and show the dropped file.
+document.ondragover = (event) => {
+  if (event.dataTransfer.types.includes("Files")) event.preventDefault();
+};
+document.ondrop = (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  say("This page shows folders on the disk. Put the photo into one, and reload.");
+};
+
+onChange(() => {
+  byId("photos").classList.toggle("filled", photos.size > 0);
+  byId("tools").hidden = byId("work").hidden = !photos.size;
+});
+
+async function start() {
+  await loadSettings();
+  const { arrange } = await import("./view.js");
+  const { store } = await import(`./${settings.mode}.js`);
+  useStore(store);
+  await import("./keys.js");
+  say("Reading the photos…");
+  await store.open();
+  say("");
+  arrange();
+  if (settings.mode === "uploads") {
+    byId("photos").role = "tabpanel";
+    (await import("./intake.js")).start(() => select(tabs[0]));
+    await import("./digits.js");
+  } else {
+    byId("title").textContent = settings.title;
+    document.title = `${settings.title} – Capsight`;
+    queueMicrotask(() => byId("cards").focus());
+  }
+  for (const part of document.querySelectorAll(`[data-mode=${settings.mode}]`)) part.hidden = false;
+}
+
+start().catch((error) => say(`${error.message} Reload the page to try again.`, true));

@@ -1,0 +1,39 @@
+"""The socket that a server listens on. It needs no extra until it serves."""
+
+import logging
+import socket
+from typing import TYPE_CHECKING
+
+from capsight.errors import CapsightError
+from capsight.io.extras import import_extra
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+log = logging.getLogger(__name__)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Bind before the model loads, so that a port in use or a missing extra is told at once."""
+    for module in ("uvicorn", "fastapi_offline", "python_multipart"):
+        import_extra(module, "serve", "The server")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
+        raise CapsightError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --port."
+        ) from error
+
+
+def url_of(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+
+def run(app: "FastAPI", host: str, listener: socket.socket) -> None:
+    """Until the process is stopped."""
+    import uvicorn
+
+    log.info("Serving on %s", url_of(host, listener))
+    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
