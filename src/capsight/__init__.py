@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from capsight.archive.search import Archive
     from capsight.capsules.network import CapsuleNetwork
     from capsight.captioning.loading import load
     from capsight.captioning.models.reference import DecoderRNN, EncoderCNN, clean_sentence
@@ -14,10 +15,19 @@ if TYPE_CHECKING:
 # passes through here first, and child processes inherit it.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__all__ = ["CapsightError", "CapsuleNetwork", "DecoderRNN", "EncoderCNN", "clean_sentence", "load"]
+__all__ = [
+    "Archive",
+    "CapsightError",
+    "CapsuleNetwork",
+    "DecoderRNN",
+    "EncoderCNN",
+    "clean_sentence",
+    "load",
+]
 
 # Names are imported on first use, because torch takes seconds to import.
 _HOMES = {
+    "Archive": "archive.search",
     "CapsightError": "errors",
     "CapsuleNetwork": "capsules.network",
     "DecoderRNN": "captioning.models.reference",

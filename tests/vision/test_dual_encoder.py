@@ -9,7 +9,7 @@ from tokenizers import Tokenizer
 
 from capsight.runtime.hub import fetch_repository
 from capsight.runtime.tower_download import fetch_tensors
-from capsight.vision.dual_encoder import SIGLIP_2, TOKENIZER
+from capsight.vision.dual_encoder import SIGLIP_2
 from capsight.vision.embeddings import unit
 
 
@@ -34,8 +34,9 @@ def test_the_image_tower_is_close_to_the_plain_one(observer):
 def test_the_text_tower_is_close_to_the_plain_one(observer):
     config = transformers.SiglipTextConfig(vocab_size=256_000)
     plain = plain_tower(transformers.SiglipTextModel, config, "text_model.")
-    tokenizer = Tokenizer.from_file(str(fetch_repository(SIGLIP_2, [TOKENIZER]) / TOKENIZER))
-    texts = ["A wombat.", "a cup of coffee on a red saucer with a spoon."]
+    file = "tokenizer.json"  # Which transformers uses.
+    tokenizer = Tokenizer.from_file(str(fetch_repository(SIGLIP_2, [file]) / file))
+    texts = ["A wombat.", "a cup of coffee on a red saucer with a spoon.", "Zwei Bären 在雪地里"]
     rows = [(tokenizer.encode(text.lower()).ids + [0] * 64)[:64] for text in texts]
     expected = unit(plain(torch.tensor(rows)).pooler_output.numpy())
     assert (observer.texts(texts) * expected).sum(1).min() > 0.99

@@ -56,6 +56,7 @@ class Description:
     embedding: NDArray[np.floating[Any]] | None = None  # [D] the backbone's, of the whole image
     text: str | None = None
     doubts: list[str] | None = None
+    backbone: str | None = None  # The name of a checked captioner's, which search shares.
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
 import logging
+from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
+import capsight
 from capsight.archive.destinations import Destination, Destinations
 from capsight.archive.record import no_record, open_record
 from capsight.archive.text_sidecars import TextSidecar
@@ -11,10 +14,14 @@ from capsight.archive.words import Replacing, Words
 from capsight.archive.xmp.destination import Xmp
 from capsight.cli import options, writing
 from capsight.cli.results import as_row, format_for, in_shard, photos_of, print_rows
-from capsight.errors import CapsightError
+from capsight.errors import CapsightError, PhotoError
 from capsight.io.output import Output
 from capsight.io.rows import CHECKED_COLUMNS, Format, Row, RowFormat
 from capsight.io.text import read_list
+
+if TYPE_CHECKING:
+    from capsight.captioning.pipeline import Description
+    from capsight.io.images import Photo
 
 log = logging.getLogger(__name__)
 
@@ -86,9 +93,9 @@ def caption(
 
         search = count, max_words, prefix, words or keywords, beams, length_penalty
         asked = CaptionOptions(*search, style, context, prompt, language)
-        results = map(as_row, load_pipeline(model, speed).run(photos, asked))
+        described = load_pipeline(model, speed).describe(photos, asked)
         try:
-            rows = (_written(row, destinations, min_confidence or 0) for row in results)
+            rows = _rows(described, destinations, min_confidence or 0, fills_index=not dry_run)
             print_rows(rows, len(photos), rows_out)
         finally:
             destinations.report()
@@ -101,6 +108,29 @@ def _lacking(photos: list[Path], destinations: Destinations, rows: Output | None
         log.warning("Kept the existing captions of %d photos, such as %s", len(kept), kept[0])
     done = {photo for photo in kept if rows is None or rows.has(photo)}
     return [photo for photo in photos if photo not in done]
+
+
+def _rows(
+    described: "Iterable[tuple[Photo, Description | PhotoError]]",
+    destinations: Destinations,
+    min_confidence: float,
+    fills_index: bool,
+) -> Iterator[Row]:
+    from capsight.captioning.pipeline import CaptionResult
+
+    index = cache(lambda: capsight.Archive([]))
+    for photo, said in described:
+        row = _written(as_row(CaptionResult.of(photo, said)), destinations, min_confidence)
+        # After the write, which changes the content that the index knows a photo by.
+        if fills_index and not isinstance(said, PhotoError) and said.backbone:
+            try:
+                index().remember(Path(row["path"]), said)
+            except (PhotoError, OSError):
+                pass  # The photo has gone or changed since. `find` will see to it.
+            except CapsightError as error:
+                log.warning("The search index is not filled: %s", error)
+                fills_index = False
+        yield row
 
 
 def _written(row: Row, destinations: Destinations, min_confidence: float) -> Row:

@@ -21,7 +21,7 @@ from capsight.progress import progress_bar
 log = logging.getLogger(__name__)
 
 
-def photos_of(paths: list[Path], exclude: list[str] | None = None) -> list[Path]:
+def with_standard_input(paths: list[Path]) -> list[Path]:
     """`-` stands for the paths on standard input, a line each or parted by NUL."""
     given: list[Path] = []
     for path in paths:
@@ -30,7 +30,11 @@ def photos_of(paths: list[Path], exclude: list[str] | None = None) -> list[Path]
             given += map(Path, filter(None, re.split("\0" if "\0" in text else r"\r?\n", text)))
         else:
             given.append(path)
-    if photos := find_photos(given, exclude or ()):
+    return given
+
+
+def photos_of(paths: list[Path], exclude: list[str] | None = None) -> list[Path]:
+    if photos := find_photos(with_standard_input(paths), exclude or ()):
         return photos
     raise CapsightError(f"No photos in {', '.join(map(str, paths))}.")
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
@@ -45,10 +46,10 @@ def find_photos(paths: Iterable[Path], exclude: Sequence[str] = ()) -> list[Path
     photos, unread = [], []
     for path in paths:
         if not os.path.isdir(path):  # noqa: PTH112 - `is_dir` raises on a long name.
-            if not any(_is_excluded(part, exclude) for part in (path, *path.parents)):
+            if not _lies_excluded(path, exclude):
                 photos.append(path)
             continue
-        for file in _walk(path, exclude, visited):
+        for file in _files(path, exclude, visited):
             if is_photo_name(file.name):
                 photos.append(file)
             elif file.suffix.lower() in _UNREAD_SUFFIXES and not file.name.startswith("."):
@@ -59,12 +60,43 @@ def find_photos(paths: Iterable[Path], exclude: Sequence[str] = ()) -> list[Path
     return list(dict.fromkeys(photos))
 
 
+def photo_folders(
+    paths: Sequence[Path], exclude: Sequence[str] = ()
+) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """The same photos, a folder at a time: the folder, their names, and all its files' names."""
+    visited: set[Path] = set()
+    given: dict[Path, list[str]] = defaultdict(list)
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112
+            for folder, names in _walk(path, exclude, visited):
+                photos = list(filter(is_photo_name, names))
+                if exclude:
+                    photos = [name for name in photos if not _is_excluded(folder / name, exclude)]
+                if photos:
+                    yield folder, photos, names
+        elif not _lies_excluded(path, exclude):
+            given[path.parent].append(path.name)
+    for folder, photos in given.items():
+        if folder.resolve() in visited:
+            photos = [name for name in photos if not is_photo_name(name)]
+        _, _, names = next(os.walk(folder), ("", [], []))
+        if photos:
+            yield folder, list(dict.fromkeys(photos)), names
+
+
 def find_files(folder: Path) -> list[Path]:
     """Every file at any depth, in the order and from the folders that `find_photos` takes."""
-    return list(_walk(folder, (), set()))
+    return list(_files(folder, (), set()))
 
 
-def _walk(root: Path, exclude: Sequence[str], visited: set[Path]) -> Iterator[Path]:
+def _files(root: Path, exclude: Sequence[str], visited: set[Path]) -> Iterator[Path]:
+    files = (folder / name for folder, names in _walk(root, exclude, visited) for name in names)
+    return (file for file in files if not _is_excluded(file, exclude))
+
+
+def _walk(
+    root: Path, exclude: Sequence[str], visited: set[Path]
+) -> Iterator[tuple[Path, list[str]]]:
     def warn(error: OSError) -> None:
         log.warning("%s: %s; skipped", error.filename, error.strerror)
 
@@ -75,8 +107,11 @@ def _walk(root: Path, exclude: Sequence[str], visited: set[Path]) -> Iterator[Pa
             continue
         visited.add(real)
         subfolders[:] = sorted(filter(is_users_folder, subfolders))
-        files = (folder / file for file in sorted(names))
-        yield from (file for file in files if not _is_excluded(file, exclude))
+        yield folder, sorted(names)
+
+
+def _lies_excluded(path: Path, patterns: Sequence[str]) -> bool:
+    return any(_is_excluded(part, patterns) for part in (path, *path.parents))
 
 
 def _is_excluded(path: Path, patterns: Sequence[str]) -> bool:

@@ -54,7 +54,7 @@ class RowFormat:
         if "error" in row:
             return ""
         if self.form is Format.text:
-            fields = [_one_line(row["path"]), _joined(row[self.columns[1]])]
+            fields = [one_line(row["path"]), str(_joined(row[self.columns[1]]))]
             fields += [*row.get("alternatives", []), _joined(row.get("keywords", ""))]
             fields = [re.sub(r"[\t\r\n]+", " ", field) for field in fields if field]
             return "\t".join([*fields, *["review"] * ("review" in row)]) + "\n"
@@ -115,7 +115,7 @@ def _joined(value: Any) -> Any:
     return LIST_SEPARATOR.join(value) if isinstance(value, list) else value
 
 
-def _one_line(path: str) -> str:
+def one_line(path: str) -> str:
     return json.dumps(path) if re.search(r'^"|[\x00-\x1f]', path) else path
 
 

@@ -16,18 +16,19 @@ log = logging.getLogger(__name__)
 VERSION = 1  # Raise it with any change to what a cached graph computes.
 
 
-def cached_graph(name: str, write: Callable[[Path], None]) -> Graph:
+def cached_graph(name: str, write: Callable[[Path], None], threads: int | None = None) -> Graph:
     """`name` must tell the content. The graph's folder appears whole or not at all."""
     folder = cache_folder() / f"graphs-{VERSION}" / hashlib.sha256(name.encode()).hexdigest()[:24]
     file, draft = folder / "graph.onnx", folder.with_suffix(".part")
+    threads = threads or thread_count()
     with suppress(Exception):  # Missing or damaged. ONNX Runtime's errors share no narrower base.
-        return Graph(file, thread_count())
+        return Graph(file, threads)
     from filelock import FileLock
 
     try:
         with FileLock(folder.with_suffix(".lock")):
             with suppress(Exception):  # Another process may have made it meanwhile.
-                return Graph(file, thread_count())
+                return Graph(file, threads)
             log.info("Preparing %s for this CPU, once.", name)
             for old in (folder, draft):
                 shutil.rmtree(old, ignore_errors=True)
@@ -39,4 +40,4 @@ def cached_graph(name: str, write: Callable[[Path], None]) -> Graph:
             f"{folder.parent} cannot be written ({error.strerror}). Make room, or set "
             "CAPSIGHT_CACHE to another folder."
         ) from error
-    return Graph(file, thread_count())
+    return Graph(file, threads)

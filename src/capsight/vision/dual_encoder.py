@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from tokenizers import Tokenizer
+from sentencepiece import SentencePieceProcessor
 
 from capsight.runtime.graph_cache import cached_graph
 from capsight.runtime.hub import fetch_repository
@@ -18,19 +18,20 @@ from capsight.vision.embeddings import Floats, unit
 from capsight.vision.siglip_config import IMAGE_PREFIX, TEXT_PREFIX, read_towers
 
 SIGLIP_2, SIGLIP_2_LARGE = "google/siglip2-base-patch16-224", "google/siglip2-large-patch16-256"
-TOKENIZER, TEXT_LENGTH = "tokenizer.json", 64
+# It gives the ids that tokenizer.json does, and loads many times as fast.
+TOKENIZER, TEXT_LENGTH = "tokenizer.model", 64
 
 
 class ImageEncoder:
-    def __init__(self, name: str = SIGLIP_2) -> None:
+    def __init__(self, name: str = SIGLIP_2, threads: int | None = None) -> None:
         def write(file: Path) -> None:
             from capsight.vision.siglip_graph import image_tower
 
             image_tower(fetch_tensors(name, IMAGE_PREFIX), sizes).save(file)
 
         sizes = read_towers(name).vision_config
-        self._size = sizes.image_size
-        self._graph = cached_graph(f"the image tower of {name}", write)
+        self.name, self._size = name, sizes.image_size
+        self._graph = cached_graph(f"the image tower of {name}", write, threads)
 
     def __call__(self, image: Image.Image) -> Floats:
         """[D], of length 1."""
@@ -45,15 +46,17 @@ class TextEncoder:
 
             text_tower(weights, read_towers(name).text_config).save(file)
 
-        self._tokenizer = Tokenizer.from_file(str(fetch_repository(name, [TOKENIZER]) / TOKENIZER))
-        self._tokenizer.enable_truncation(TEXT_LENGTH)
-        self._tokenizer.enable_padding(length=TEXT_LENGTH)
-        self._tokenizer.encode_special_tokens = True  # A user's text stays text.
+        tokenizer = fetch_repository(name, [TOKENIZER]) / TOKENIZER
+        self._tokenizer = SentencePieceProcessor(model_proto=tokenizer.read_bytes())
         weights = fetch_tensors(name, TEXT_PREFIX)
         self._table = TensorRows(weights, f"{TEXT_PREFIX}embeddings.token_embedding.weight")
         self._graph = cached_graph(f"the text tower of {name}", write)
 
     def __call__(self, texts: Sequence[str]) -> Floats:
         """[N, D], each of length 1. What passes SigLIP's 64 tokens is cut off."""
-        tokens = (self._tokenizer.encode(text.lower()).ids for text in texts)
-        return unit(np.concatenate([self._graph(self._table[ids])[0] for ids in tokens]))
+        rows = (self._table[self._ids(text)] for text in texts)
+        return unit(np.concatenate([self._graph(tokens)[0] for tokens in rows]))
+
+    def _ids(self, text: str) -> list[int]:
+        ids = [*self._tokenizer.encode(text.lower())[: TEXT_LENGTH - 1], self._tokenizer.eos_id()]
+        return ids + [self._tokenizer.pad_id()] * (TEXT_LENGTH - len(ids))

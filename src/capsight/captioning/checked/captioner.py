@@ -148,4 +148,5 @@ def _description(
         seen.embedding,
         "\n".join(line for line in lines if len(line) > 1) or None,
         best.doubts or None,
+        seen.backbone,
     )

@@ -29,6 +29,7 @@ class Observation:
     lines: list[TextLine]
     main_text: list[Block]
     fit: Callable[[str], float]  # 100 times a text's cosine with the image.
+    backbone: str | None = None  # Whose embedding it is.
 
     @property
     def kind(self) -> str:
@@ -57,7 +58,7 @@ class Observer:
         misleading = [*(block.text for block in main), *OF_ANY_PHOTO]
         evidence = evidence.favouring(misleading, -limits.read_penalty)
         fit = cache(lambda text: 100 * float(dots(embedding, self.texts([f"{text}."]))[0, 0]))
-        return Observation(embedding[0], evidence, kinds, lines, main, fit)
+        return Observation(embedding[0], evidence, kinds, lines, main, fit, self.images.name)
 
     def _evidence(self, image: Image.Image, embedding: Floats, is_photo: bool) -> Evidence:
         """The two towers often err on different things, so their mean is sure of fewer errors."""

@@ -1,0 +1,155 @@
+"""`capsight.Archive`: some folders of photos, to index and to search."""
+
+import json
+import os
+from collections.abc import Iterable, Sequence
+from functools import cache
+from itertools import islice
+from pathlib import Path
+from threading import Lock
+from typing import TYPE_CHECKING, TypeAlias
+
+from capsight.archive.search import dates, ranking
+from capsight.archive.search.catalogue import Catalogue
+from capsight.archive.search.database import LISTED, Database, Draft, listed
+from capsight.archive.search.duplicates import duplicate_groups
+from capsight.archive.search.features import Extractor
+from capsight.archive.search.indexing import add_description, add_photo
+from capsight.archive.search.query import Query
+from capsight.archive.search.ranking import Match
+from capsight.archive.search.scanning import Entry, Scan, prune, scan
+from capsight.errors import PhotoError
+from capsight.io.images import Photo
+from capsight.io.streaming import in_threads, path_of
+from capsight.progress import progress_bar
+from capsight.runtime.sessions import thread_count
+from capsight.vision.dual_encoder import SIGLIP_2, TextEncoder
+from capsight.vision.embeddings import unit
+
+if TYPE_CHECKING:
+    from capsight.captioning.pipeline import Description
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+_extractor, _text_encoder = cache(Extractor), cache(TextEncoder)  # One of each in a process.
+
+
+class Archive:
+    """Photos, and folders of them at any depth. Any thread may call it."""
+
+    def __init__(self, paths: AnyPath | Iterable[AnyPath], exclude: Sequence[str] = ()) -> None:
+        self._paths = list(map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths))
+        self._exclude, self._database = exclude, Database()
+        self._scan = Scan()
+        self._catalogue: Catalogue | None = None
+        self._indexing, self._cataloguing = Lock(), Lock()
+        self.progress = 0, 0  # Photos done and to do, in a running `index`.
+
+    def index(self) -> dict[str, str]:
+        """Brings the index up to date. Returns the causes of what could not be read, by path."""
+        with self._indexing:
+            found = scan(self._database, self._paths, self._exclude)
+            photos = Catalogue(self._database, found.folders, found.photos)
+            with self._cataloguing:
+                self._scan, self._catalogue = found, photos
+            try:
+                self._add_pending(found)
+            finally:
+                self.progress = 0, 0
+            return found.errors
+
+    def find(
+        self,
+        query: str | None = None,
+        *,
+        like: Photo | None = None,
+        top: int = 10,
+        after: dates.Day | None = None,
+        before: dates.Day | None = None,
+    ) -> list[Match]:
+        """The best matches of a text, or of a path or PIL image. It indexes what is new."""
+        Query.checked(query, like, top, after, before)
+        self.index()
+        return self.search(query, like=like, top=top, after=after, before=before)
+
+    def search(
+        self,
+        query: str | None = None,
+        *,
+        like: Photo | None = None,
+        top: int = 10,
+        after: dates.Day | None = None,
+        before: dates.Day | None = None,
+    ) -> list[Match]:
+        """As `find`, but among the photos that `index` has seen, with no look at the folders."""
+        asked = Query.checked(query, like, top, after, before)
+        if not len(photos := self._photos()):
+            return []
+        if asked.image is None:
+            vector, least = unit(_text_encoder()(asked.prompts).sum(0)), ranking.FITS
+        else:
+            vector, least = _extractor().embed(asked.image), ranking.FITS_LIKENESS
+        bonus = ranking.word_bonuses(photos, asked.text)
+        allowed = (photos.taken >= asked.start) & (photos.taken < asked.end)
+        own = like is not None and (given := path_of(like)) and Path(given).resolve()
+        matches = (
+            Match(str(path), round(score, 4), score >= least)
+            for place, score in ranking.ranked(photos, vector, bonus, allowed, top)
+            if (path := photos.path(place)) and not (own and path.resolve() == own)
+        )
+        return list(islice(matches, top))
+
+    def duplicates(self) -> list[list[str]]:
+        """Groups of copies and near copies, each with its largest file first."""
+        self.index()
+        return duplicate_groups(self._photos())
+
+    def prune(self) -> int:
+        """Forgets all that is known of the photos here that are gone. Returns how many images."""
+        return prune(self._database, self._paths)
+
+    def __len__(self) -> int:
+        """The photos that `index` has seen."""
+        return len(self._scan.photos)
+
+    def remember(self, photo: Path, said: "Description") -> None:
+        """For `caption`: keeps what a captioner with the index's backbone has found."""
+        if said.backbone == SIGLIP_2:
+            add_description(self._database, photo, said)
+
+    def drafts(self) -> dict[str, Draft]:
+        """What `remember` has kept of the indexed photos, by path."""
+        rows = self._database.rows(
+            "SELECT folder, name, caption, confidence, doubts FROM photos JOIN images "
+            f"ON images.id = image JOIN drafts USING (digest) WHERE photos.id IN {LISTED}",
+            listed((found := self._scan).photos[:]),
+        )
+        return {
+            str(found.folders[folder] / os.fsdecode(name)): Draft(caption, sure, json.loads(doubts))
+            for folder, name, caption, sure, doubts in rows
+        }
+
+    def _add_pending(self, found: Scan) -> None:
+        def add(entry: Entry) -> int:
+            return add_photo(database, found.folders[entry.folder] / entry.name, entry, extract)
+
+        database, extract, threads = self._database, _extractor(), thread_count()
+        pending, found.pending = found.pending, []
+        self.progress = 0, len(pending)
+        with progress_bar("Indexing", len(pending), "photo") as bar:
+            results = in_threads(add, pending, threads, 32 * threads)
+            for done, (entry, result) in enumerate(results, start=1):
+                if isinstance(result, PhotoError):
+                    found.errors[str(found.folders[entry.folder] / entry.name)] = str(result)
+                else:
+                    with self._cataloguing:
+                        found.photos.append(result)
+                        self._catalogue = None
+                self.progress = done, len(pending)
+                bar.update()
+
+    def _photos(self) -> Catalogue:
+        with self._cataloguing:
+            if self._catalogue is None:
+                self._catalogue = Catalogue(self._database, self._scan.folders, self._scan.photos)
+            return self._catalogue

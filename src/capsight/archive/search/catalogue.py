@@ -1,0 +1,75 @@
+"""What a search holds in memory of the photos that it covers: about 120 bytes each.
+
+Shapes: N photos, W words of a code, D SigLIP's width.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsight.archive.search.database import LISTED, Database, listed
+from capsight.archive.search.space import WIDTH, WORDS
+from capsight.vision.embeddings import Floats
+
+Places: TypeAlias = NDArray[np.intp]  # Among the N photos.
+_CHUNK = 10_000
+
+
+class Catalogue:
+    def __init__(self, database: Database, folders: Mapping[int, Path], ids: Sequence[int]) -> None:
+        self.database, self._folder_paths = database, folders
+        self.ids = np.unique(np.array(ids, np.int64))
+        self.codes = np.zeros((WORDS, len(self)), np.uint64)
+        self.folders, self.images = np.zeros((2, len(self)), np.int32)
+        self.taken = np.zeros(len(self), np.int64)
+        for start in range(0, len(self), _CHUNK):
+            rows = database.rows(
+                "SELECT photos.id, folder, image, taken, code FROM photos "
+                f"JOIN images ON images.id = image WHERE photos.id IN {LISTED}",
+                listed(self.ids[start : start + _CHUNK]),
+            )
+            found, folder, image, taken, codes = zip(*rows, strict=True) if rows else [()] * 5
+            places = self.ids.searchsorted(found)
+            self.folders[places], self.images[places], self.taken[places] = folder, image, taken
+            self.codes[:, places] = np.frombuffer(b"".join(codes), np.uint64).reshape(-1, WORDS).T
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def holding(self, term: str, column: str) -> Places:
+        """The photos that have the term in a column of `photo_terms`."""
+        ids = self._matching("photo_terms", f'{column}: "{term}"')
+        places = self.ids.searchsorted(ids).clip(max=len(self) - 1)
+        return places[self.ids[places] == ids]
+
+    def under(self, term: str) -> Places:
+        """Likewise in the name of a folder above them."""
+        folders = self._matching("folder_terms", f'"{term}"')
+        return np.flatnonzero(np.isin(self.folders, folders)) if len(folders) else folders
+
+    def embeddings(self, places: Places) -> Floats:
+        """[places, D]"""
+        return self.features(places, "embedding", "<f2", WIDTH).astype(np.float32)
+
+    def features(self, places: Places, column: str, dtype: str, width: int) -> NDArray[Any]:
+        """Zeros for a photo that another run has taken out of the index meanwhile."""
+        images, blank = self.images[places].tolist(), bytes(width * np.dtype(dtype).itemsize)
+        query = f"SELECT image, {column} FROM features WHERE image IN {LISTED}"
+        stored = dict(self.database.rows(query, listed(images)))
+        joined = b"".join(stored.get(image, blank) for image in images)
+        return np.frombuffer(joined, dtype).reshape(-1, width)
+
+    def path(self, place: int) -> Path | None:
+        """None if the file is gone."""
+        name = self.database.value("SELECT name FROM photos WHERE id = ?", int(self.ids[place]))
+        if not (name and (folder := self._folder_paths.get(int(self.folders[place])))):
+            return None
+        return path if (path := folder / os.fsdecode(name)).exists() else None
+
+    def _matching(self, table: str, expression: str) -> NDArray[np.int64]:
+        query = f"SELECT group_concat(rowid) FROM {table} WHERE {table} MATCH ?"
+        return np.fromstring(self.database.value(query, expression) or "", np.int64, sep=",")

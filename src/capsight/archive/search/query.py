@@ -1,0 +1,63 @@
+"""What is searched for, checked before any photo is indexed for it."""
+
+import re
+from dataclasses import dataclass
+from math import inf
+from typing import Self
+
+from PIL.Image import Image
+
+from capsight.archive.search import dates
+from capsight.archive.search.features import LEAST_SIZE
+from capsight.errors import CapsightError, PhotoError
+from capsight.io.images import Photo, open_photo
+from capsight.io.streaming import path_of
+
+LONGEST = 1000  # Characters.
+
+
+@dataclass(frozen=True)
+class Query:
+    text: str
+    image: Image | None
+    start: float  # The span of capture times, without its end.
+    end: float
+
+    @classmethod
+    def checked(
+        cls,
+        text: str | None,
+        like: Photo | None,
+        top: int,
+        after: dates.Day | None,
+        before: dates.Day | None,
+    ) -> Self:
+        text = (text or "").strip()
+        if bool(text) == (like is not None):
+            raise CapsightError("Give either words to search for, or a photo to find the like of.")
+        if len(text) > LONGEST:
+            raise CapsightError(f"A query may have {LONGEST} characters.")
+        if re.search("[\ud800-\udfff]", text):  # Bytes of another encoding, as argv has them.
+            raise CapsightError(f"{text!a} is not valid UTF-8. Check the terminal's encoding.")
+        if top < 1:
+            raise CapsightError(f"Ask for at least one match, not {top}.")
+        start = -inf if after is None else dates.limit(after)
+        end = inf if before is None else dates.limit(before)
+        if start >= end:
+            raise CapsightError(
+                f"Nothing is from {after} on and before {before}. A date means its first moment."
+            )
+        return cls(text, None if like is None else _opened(like), start, end)
+
+    @property
+    def prompts(self) -> list[str]:
+        """Stops and commas would cost two points of recall. The second steadies single words."""
+        bare = " ".join(re.sub(r"(?<!\d)[.,]|[.,](?!\d)|[。，]", " ", self.text).split())
+        return [bare, f"this is a photo of {bare}."]
+
+
+def _opened(photo: Photo) -> Image:
+    try:
+        return open_photo(photo, LEAST_SIZE)
+    except PhotoError as error:
+        raise PhotoError(f"{path_of(photo) or 'The image'}: {error}") from error

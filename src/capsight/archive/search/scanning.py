@@ -1,0 +1,96 @@
+"""Compares the folders with the index by their files' sizes and times. It opens no photo."""
+
+import os
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from capsight.archive.search.database import Database
+from capsight.archive.search.metadata import Sidecars
+from capsight.io.discovery import photo_folders
+
+# A photo that could not be read is tried again once one of these is installed.
+_DECODERS = " ".join(filter(find_spec, ["pillow_heif", "pillow_jxl", "rawpy"]))
+
+
+class Entry(NamedTuple):
+    """A photo's place."""
+
+    folder: int
+    name: str
+    sidecars: tuple[str, ...]
+
+
+@dataclass
+class Scan:
+    folders: dict[int, Path] = field(default_factory=dict)  # As the user spelt them.
+    photos: "array[int]" = field(default_factory=lambda: array("q"))  # Those that are up to date.
+    pending: list[Entry] = field(default_factory=list)
+    errors: dict[str, str] = field(default_factory=dict)  # By path.
+
+
+def stamp(file: str | Path, failed: bool = False) -> str:
+    """The inode's change time tells of an edit that kept the size and the modification time."""
+    status = os.stat(file)  # noqa: PTH116 - A million paths take seconds to build.
+    found = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{found} {_DECODERS}" if failed else found
+
+
+def sidecars_stamp(folder: Path, sidecars: Sequence[str]) -> str:
+    stamps = []
+    for name in sidecars:
+        with suppress(OSError):  # A dangling link.
+            stamps.append(stamp(f"{folder}/{name}"))
+    return ",".join(stamps)
+
+
+def scan(database: Database, paths: Sequence[Path], exclude: Sequence[str] = ()) -> Scan:
+    """A folder that is gone or has no photos keeps its rows: its disk may only be unplugged."""
+    found = Scan()
+    for folder, photos, names in photo_folders(paths, exclude):
+        number = database.folder_id(folder)
+        found.folders.setdefault(number, folder)
+        query = "SELECT name, id, stamp, sidecars, error FROM photos WHERE folder = ?"
+        rows = {os.fsdecode(row[0]): row[1:] for row in database.rows(query, number)}
+        sidecars, prefix = Sidecars(names), f"{folder}/"
+        for name in photos:
+            photo, stored, stored_sidecars, error = rows.pop(name, (None,) * 4)
+            try:
+                is_same = stored == stamp(prefix + name, failed=bool(error))
+            except OSError as failure:
+                found.errors[str(folder / name)] = str(failure.strerror)
+                continue
+            beside = sidecars.of(name)
+            if is_same and error:
+                found.errors[str(folder / name)] = error
+            elif is_same and stored_sidecars == sidecars_stamp(folder, beside):
+                found.photos.append(photo)
+            else:
+                found.pending.append(Entry(number, name, beside))
+        if gone := [row[0] for name, row in rows.items() if not os.path.lexists(prefix + name)]:
+            database.forget(gone)
+    return found
+
+
+def prune(database: Database, paths: Sequence[Path]) -> int:
+    """Drops the photos at or below the paths that are gone, and then every image with no photo."""
+    roots = [path.resolve() for path in paths]
+    for number, path in database.rows("SELECT id, path FROM folders"):
+        if any(map((folder := Path(os.fsdecode(path))).is_relative_to, roots)):
+            rows = database.rows("SELECT id, name FROM photos WHERE folder = ?", number)
+            database.forget(
+                i for i, name in rows if not os.path.lexists(folder / os.fsdecode(name))
+            )
+    with database.transaction():
+        unused = "id NOT IN (SELECT image FROM photos WHERE image NOTNULL)"
+        dropped = database.rows(f"DELETE FROM images WHERE {unused} RETURNING digest")
+        database.rows("DELETE FROM features WHERE image NOT IN (SELECT id FROM images)")
+        for (digest,) in dropped:
+            database.rows("DELETE FROM drafts WHERE digest = ?", digest)
+        database.rows("INSERT INTO photo_terms (photo_terms) VALUES ('optimize')")
+    database.rows("VACUUM")
+    return len(dropped)

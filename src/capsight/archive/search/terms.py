@@ -1,0 +1,44 @@
+"""Cuts names, descriptions and queries into the terms that are matched exactly."""
+
+import re
+import unicodedata
+
+# Thai, Lao, kana and Han, which have no spaces between words.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_RUN = re.compile(rf"([{_UNSPACED}]+)|\d+|[^\d\s{_UNSPACED}]+")
+_ACCENT = re.compile("[\u0300-\u036f]")
+_HUMP = re.compile("(?<=[a-z])(?=[A-Z][a-z])")
+_NO_TERMS = frozenset(
+    "a an and are as at by for from his her in into is it its my of on or our s the their this to "
+    "with photo photos picture pictures image images "
+    "am auf das dem den der die ein eine einem einen einer im mit und von "
+    "au d dans de des du en et l la le les sur un une con el los una y".split()
+)
+
+
+def indexed(text: str) -> str:
+    """Parted by spaces. "BeachDay" is found by "beach" and by "beachday"."""
+    parts = [_HUMP.sub(" ", word) for word in text.split() if _HUMP.search(word)]
+    return " ".join(dict.fromkeys(_terms(" ".join([text, *parts]), with_characters=True)))
+
+
+def asked(query: str) -> list[str]:
+    """Without the words that say nothing of a photo, unless the query has no others."""
+    terms = list(dict.fromkeys(_terms(query, with_characters=False)))
+    return [term for term in terms if term not in _NO_TERMS] or terms
+
+
+def _terms(text: str, with_characters: bool) -> list[str]:
+    """Letters and digits part, as in IMG4711. Text without spaces gives its pairs of characters."""
+    plain = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
+    composed = unicodedata.normalize("NFC", plain)
+    spaced = "".join(c if unicodedata.category(c)[0] in "LNM" else " " for c in composed)
+    terms: list[str] = []
+    for match in _RUN.finditer(spaced):
+        run, is_unspaced = match[0], bool(match[1])
+        if is_unspaced and len(run) > 1:
+            terms += [run[start : start + 2] for start in range(len(run) - 1)]
+            terms += run if with_characters else ()
+        else:
+            terms.append(run)
+    return terms
