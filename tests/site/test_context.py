@@ -56,6 +56,7 @@ def test_a_link_that_has_more_adds_nothing(put, markup):
         ),
         ("<figure><img><figcaption>Costs.</figcaption></figure>", 'A table, captioned "Costs".'),
         ("```{figure} a.png\n:name: a\n\nCosts\n\nMore\n```", 'A table, captioned "Costs".'),
+        ('![](a.png "Photo by Jane Doe")', "A table."),
         ("# {{ page.title }}\n![](a.png)", "A table."),
         ("# Costs\n<footer><img></footer>", "A table."),
     ],

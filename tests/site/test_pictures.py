@@ -51,6 +51,7 @@ def drawn(body):
         ("![]({{ site.url }}{{ site.baseurl }}/a.png)", "a.png"),
         ("![]({{ 'a.png' | relative_url }})", "a.png"),
         ("![]({{ site.baseurl }}{% link i/a.png %})", "i/a.png"),
+        ("```{figure} ../i/a.*\n```", "i/a.png"),
         ("![](@site/static/a.png)", "static/a.png"),
         ("<img src={useBaseUrl('a.png')}/>", "static/a.png"),
         ("import a from './a.png'\n\n<Image src={a.src} />", "docs/a.png"),

@@ -10,7 +10,10 @@ from urllib.parse import unquote
 from capsight.errors import PhotoError
 from capsight.site.discovery import Site
 
-_SERVED = ("static", "public", "assets")  # Generators publish these folders' content at `/`.
+# Generators publish these folders' content at `/`.
+_SERVED = ("static", "public", "assets", ".vuepress/public")
+_SOURCES = frozenset("content docs public site source src".split())
+_ANY_IMAGE = (".svg", ".png", ".gif", ".jpg", ".jpeg")  # What Sphinx takes `name.*` for, in order.
 _SCHEME = re.compile(r"//|[a-zA-Z][a-zA-Z\d+.-]+:")
 _LITERAL = r"""["'`]([^"'`{}]+)["'`]"""
 _SITE = (
@@ -63,6 +66,8 @@ def find_file(address: str, page: Path, site: Site, endings: Sequence[str] = (""
     name = re.split("[?#]", address, maxsplit=1)[0].replace("\\", "/")
     if is_template(name):
         raise PhotoError("a template decides which file it is")
+    if name.endswith(".*"):
+        name, endings = name[:-2], _ANY_IMAGE
     is_outside = False
     for spelling in dict.fromkeys([unquote(name, errors="surrogateescape"), name]):
         for place in _places(spelling, page.parent.resolve() / page.name, site):
@@ -79,18 +84,16 @@ def find_file(address: str, page: Path, site: Site, endings: Sequence[str] = (""
 
 def _places(name: str, page: Path, site: Site) -> Iterator[Path]:
     folders = page.parent.relative_to(site.home).parts if page.is_relative_to(site.home) else ()
+    top = folders[0] if folders else ""
     if not name.startswith("/"):
         yield page.parent / name
         if not site.is_generated:
             return
-        # `a.md` is published as `a/index.html`, and a top folder such as `content` is left out.
-        yield page.parent / page.stem / name
-        published = (
-            folders[1:] if folders[:1] in (("content",), ("_includes",), ("_layouts",)) else folders
-        )
-        name = posixpath.join("/", *published, name)
+        yield page.parent / page.stem / name  # `a.md` is published as `a/index.html`.
+        is_unpublished = top in ("content", "_includes", "_layouts")
+        name = posixpath.join("/", *folders[is_unpublished:], name)
     name = posixpath.normpath("/" + name.lstrip("/"))
     is_under_base = site.base_path and f"{name}/".startswith(f"{site.base_path}/")
-    for path in [*[name.removeprefix(site.base_path)] * bool(is_under_base), name]:
-        for folder in ("", *_SERVED, *(folders[:1] if site.is_generated else ())):
+    for path in [name.removeprefix(site.base_path), name] if is_under_base else [name]:
+        for folder in ("", *_SERVED, *[top] * (top in _SOURCES)):
             yield site.home / folder / path.lstrip("/")

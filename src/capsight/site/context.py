@@ -13,7 +13,7 @@ from capsight.site.addresses import find_file, is_remote, is_template, plain
 from capsight.site.discovery import Site
 from capsight.site.markup.escaping import one_line
 from capsight.site.markup.outline import PageImage
-from capsight.site.markup.placeholders import IMAGE_SUFFIX
+from capsight.site.markup.placeholders import IMAGE_SUFFIX, is_placeholder
 from capsight.site.page import READERS, Page
 
 LONGEST_HINT, LONGEST_QUOTE = 200, 80  # Characters.
@@ -23,6 +23,9 @@ _ENDINGS = ("", *_SOURCES, *(f"/{n}{s}" for n in ("index", "_index", "README") f
 # photo or an icon it says nothing.
 _BARE = re.compile(r"(?!.*(icon|logo|blank))(An? screenshot of an? )?([\w-]+ ){0,3}[\w-]+\.?")
 _GRAPHIC = re.compile(r"An? (screenshot.*|(\w+ )?(chart|plot)|table|diagram|map|document)\.?")
+_CREDIT = re.compile(
+    r"(?i)©|(photo|image|picture) (by|from|credit|courtesy)|(photo|source|credit):"
+)
 _SERVICES = ("github.com", "gitlab.com", "codeberg.org")  # Where the host alone says little.
 
 
@@ -92,6 +95,6 @@ def _title(file: Path) -> str:
 
 
 def _quotable(text: str) -> str:
-    """Empty where a template or markup leaves the words in doubt."""
-    is_unsure = re.search(rf"[{{<]|\]\(|^\S*{IMAGE_SUFFIX}$", text)
+    """Empty for a credit, and where a template or markup leaves the words in doubt."""
+    is_unsure = re.search(r"[{<]|\]\(", text) or _CREDIT.match(text) or is_placeholder(text, "")
     return "" if is_unsure else re.sub('["“”]', "'", one_line(text))

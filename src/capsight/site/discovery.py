@@ -16,11 +16,14 @@ from capsight.site.page import READERS
 log = logging.getLogger(__name__)
 
 _NOT_SOURCES = frozenset("_build _site bower_components node_modules site-packages".split())
-_SCRIPTED = ".eleventy eleventy.config docusaurus.config astro.config next.config gatsby-config"
+_SCRIPTED = (
+    ".eleventy eleventy.config docusaurus.config astro.config next.config gatsby-config "
+    ".vitepress/config .vuepress/config"
+)
 _CONFIGS = [
     *"_config.yml _config.yaml _config.toml mkdocs.yml mkdocs.yaml myst.yml book.toml".split(),
     *"hugo.toml hugo.yaml hugo.json config/_default/hugo.toml config/_default/config.toml".split(),
-    *(f"{name}.{suffix}" for name in _SCRIPTED.split() for suffix in ("js", "cjs", "mjs", "ts")),
+    *(f"{name}.{suffix}" for name in _SCRIPTED.split() for suffix in "js cjs mjs ts mts".split()),
     "pelicanconf.py",
 ]
 _CONFIGS_BESIDE_CONTENT = ["config.toml", "config.yaml"]  # Other programs use these names too.

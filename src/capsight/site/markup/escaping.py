@@ -12,8 +12,8 @@ def one_line(text: str) -> str:
 
 
 def in_attribute(text: str, quote: str) -> str:
-    """A tag may stand in a Markdown table, or among code spans and formulas."""
-    return re.sub(rf"[&<>{{}}|`${quote}]", _reference, text)
+    """A tag may stand in a Markdown table, or where code spans and links are found first."""
+    return re.sub(rf"[&<>{{}}|`$\[\\{quote}]", _reference, text)
 
 
 def in_label(text: str) -> str:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import unquote
 
 from capsight.errors import CapsightError
 from capsight.site.markup.markdown import read_markdown
@@ -64,7 +65,7 @@ def _attachments(cell: dict[str, Any]) -> dict[str, str]:
 
 def _attached(source: str, attachments: dict[str, str]) -> str:
     scheme, _, name = source.partition(":")
-    spellings = (name, name.replace("%20", " ")) if scheme == "attachment" else ()
+    spellings = (name, unquote(name)) if scheme == "attachment" else ()
     return next(filter(None, map(attachments.get, spellings)), source)
 
 
