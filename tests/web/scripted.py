@@ -42,7 +42,8 @@ class Colours:
             assert self.go.wait(60)
             said = list(SAID.values())[np.asarray(image).mean((0, 1)).argmax()]
             others = ["A plain colour."][: options.count - 1] or None
-            return Description(said.caption, said.confidence, others, doubts=said.doubts)
+            caption = f"{options.prefix} {said.caption}".strip()
+            return Description(caption, said.confidence, others, doubts=said.doubts)
 
         return lambda images: [describe(image) for image in images]
 
@@ -62,12 +63,12 @@ def running(command, *flags, captioner=None, port=0):
             servers.append((self, sockets[0].getsockname()[1]))
             started.set()
 
-    captioner = captioner or Colours()
+    pipeline = Pipeline(captioner or Colours())
     arguments = [command, "--port", str(port), *map(str, flags)]
     with ThreadPoolExecutor(1) as thread:
         with (
             mock.patch("uvicorn.Server", Server),
-            mock.patch("capsight.captioning.loading.load_pipeline", lambda *_: Pipeline(captioner)),
+            mock.patch("capsight.captioning.loading.load_pipeline", return_value=pipeline),
         ):
             run = thread.submit(cli.app, arguments, standalone_mode=False)
             run.add_done_callback(lambda _: started.set())
@@ -76,6 +77,6 @@ def running(command, *flags, captioner=None, port=0):
         try:
             yield f"http://127.0.0.1:{port}"
         finally:
-            captioner.go.set()
+            pipeline.captioner.go.set()
             server.should_exit = True
             run.result()

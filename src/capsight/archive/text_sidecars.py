@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from capsight.archive.changes import Change, read_if_there, whole
 from capsight.archive.destinations import Plan
-from capsight.archive.record import Record
-from capsight.archive.words import Replacing, Words
+from capsight.archive.record import Entry, Record
+from capsight.archive.words import Replacing, Review, Words
 from capsight.errors import CapsightError
 from capsight.io.discovery import is_photo_name
 from capsight.io.text import read_text
@@ -61,6 +61,8 @@ class TextSidecar:
 
     def wants(self, photo: Path) -> bool:
         old = read_if_there(self.file_of(photo)) or b""
+        if self._keeps_review(photo, old):
+            return False
         return self.existing != "keep" or not old.strip() or bool(self._replaceable(photo, old))
 
     def plan(self, photo: Path, words: Words | None) -> Plan:
@@ -97,12 +99,28 @@ class TextSidecar:
     def _changes(self, photo: Path, words: Words) -> list[Change]:
         file = self.file_of(photo)
         old = read_if_there(file)
+        if self._keeps_review(photo, old or b""):
+            return []
         if not (parts := self._parts(photo, old or b"", words)):
             return []
         new = f"{parts.text}\n".encode()
         if old and old.removeprefix(b"\xef\xbb\xbf").split() == new.split():
             return []
-        return [Change(file, old, whole(old, new), {"text": asdict(parts)}, self.keep_time)]
+        note: dict[str, Any] = {"text": asdict(parts)}
+        if old and reviewed(self.record, file, old):  # What is added or corrected stays protected.
+            note["review"] = {"mark": Review.EDITED}
+        return [Change(file, old, whole(old, new), note, self.keep_time)]
+
+    def _keeps_review(self, photo: Path, old: bytes) -> bool:
+        """No model replaces what `review` saved. A table does if it listed that, or is told to."""
+        if not old or not reviewed(self.record, self.file_of(photo), old):
+            return False
+        if self.existing in ("append", "prepend"):
+            return not old.strip()
+        if self.replacing is not Replacing.MODELS_AND_CORRECTIONS:
+            return True
+        is_listed = self.results and self.record.listing(self.results, photo, old)
+        return self.existing == "keep" and not is_listed
 
     def _parts(self, photo: Path, old: bytes, words: Words) -> Parts | None:
         """None if the sidecar stays as it is."""
@@ -153,6 +171,12 @@ class TextSidecar:
         recorded = [note["text"]["trigger"] for note in notes if "text" in note]
         triggers = filter(None, [self.trigger, *recorded, *self.known_triggers])
         return next((trigger for trigger in triggers if text.startswith(_lead(trigger))), "")
+
+
+def reviewed(record: Record, file: Path, content: bytes) -> Entry | None:
+    """The entry of a sidecar that `review` saved, even if a person has edited it since."""
+    entry = record.origin(file, content) or next(iter(record.history(file)), None)
+    return entry if entry and "review" in entry.note else None
 
 
 def _with_trigger(parts: Parts, earlier: str) -> Parts:

@@ -1,16 +1,19 @@
 import ipaddress
 import logging
 from functools import cache
+from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from capsight.cli import options
+from capsight.cli.searching import open_archive, warn_of
 
 log = logging.getLogger(__name__)
 
 
 def serve(
+    folders: Annotated[list[Path] | None, Argument(help="Photos that /find searches.")] = None,
     model: options.Captioner = None,
     host: Annotated[str, Option(help="0.0.0.0 lets other machines in.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
@@ -21,11 +24,12 @@ def serve(
     ] = None,
     max_upload: Annotated[int, Option(min=1, help="The largest request, in MB.")] = 50,
     max_queue: Annotated[int, Option(min=1, help="Requests held at once; more get 503.")] = 64,
+    exclude: options.Exclude = None,
 ) -> None:
     """Serve an HTTP API and a web page."""
-    from capsight.web.listening import listen, run
+    from capsight.web import listening
 
-    with listen(host, port) as listener:
+    with listening.listen(host, port) as listener:
         from capsight.capsules.classifier import load_capsules
         from capsight.captioning.loading import is_classifier, load_pipeline
         from capsight.web.app import build_app
@@ -33,6 +37,7 @@ def serve(
 
         if model and not classifier and is_classifier(model):
             model, classifier = None, model
+        archive = open_archive(folders, exclude) if folders else None
         limits = Limits(api_key, max_upload * 10**6, max_queue)
         if not (api_key or ipaddress.ip_address(listener.getsockname()[0]).is_loopback):
             log.warning("Anyone who can reach %s can use this server. Consider --api-key.", host)
@@ -40,4 +45,10 @@ def serve(
         capsules = cache(lambda: load_capsules(classifier))
         if classifier:
             capsules()
-        run(build_app(load_pipeline(model, speed), capsules, limits), host, listener)
+        app = build_app(load_pipeline(model, speed), capsules, limits)
+        if archive is not None:
+            from capsight.web.search import search_routes
+
+            warn_of(archive.index())
+            app.include_router(search_routes(archive, has_key=bool(api_key)))
+        listening.run(app, host, listener)

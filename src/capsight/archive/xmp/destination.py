@@ -38,7 +38,7 @@ class Xmp:
         return photo if embeds else self._sidecar_of(photo)
 
     def wants(self, photo: Path) -> bool:
-        held = _holdings(photo)
+        held = holdings_of(photo)
         if not held.captions and not all(map(held.persons, fields.TEXT_FIELDS)):
             return True  # The usual case, which needs no more of the file than its metadata.
         return bool(self.plan(photo, Words("?", () if self.adds_keywords else None)).changes)
@@ -46,7 +46,7 @@ class Xmp:
     def plan(self, photo: Path, words: Words | None) -> Plan:
         is_left_alone = self.habit or photo.suffix.lower() in RAW_SUFFIXES
         content = None if is_left_alone else formats.read_if_embedding(photo)
-        held = _holdings(photo, content)
+        held = holdings_of(photo, content)
         return Plan(self._kept(held), self._changes(photo, content, held, words) if words else [])
 
     def _kept(self, held: Holdings) -> Words | None:
@@ -101,13 +101,13 @@ class Xmp:
 
     def _sidecar_of(self, photo: Path) -> Path:
         """One that exists comes first, since galleries read only one. Lightroom knows one name."""
-        names = _sidecar_names(photo)
+        names = sidecar_names(photo)
         if self.habit == "lightroom":
             names = [name for name in names if name.stem == photo.stem]
         return next(filter(_exists, names), names[0])
 
 
-def _sidecar_names(photo: Path) -> list[Path]:
+def sidecar_names(photo: Path) -> list[Path]:
     """In the order in which Immich looks for them."""
     stems = (photo.name, photo.stem)
     return [photo.with_name(stem + suffix) for stem in stems for suffix in (".xmp", ".XMP")]
@@ -124,9 +124,9 @@ def _exists(file: Path) -> bool:
     return os.path.exists(file)  # noqa: PTH110 - `Path.exists` raises on a name that is too long.
 
 
-def _holdings(photo: Path, content: bytes | None = None) -> Holdings:
+def holdings_of(photo: Path, content: bytes | None = None) -> Holdings:
     sidecars = {}
-    for file in filter(_exists, _sidecar_names(photo)):
+    for file in filter(_exists, sidecar_names(photo)):
         with _leaving_alone(file):
             sidecars[file] = Packet(file.read_bytes())
     with _leaving_alone(photo):

@@ -15,10 +15,13 @@ _REPEATED = (
     *(Property.RIGHTS, Property.RATING, Property.LABEL),
     *(Property.HIERARCHICAL_SUBJECT, Property.TAGS_LIST),
     *(Property.OUR_CAPTIONS, Property.OUR_KEYWORDS, Property.CORRECTED, Property.TAGGED),
+    Property.REVIEWED,
 )
 
 
 def replaces(held: Holdings, replacing: Replacing) -> bool:
+    if replacing is Replacing.ALL or held.texts(Property.REVIEWED):
+        return replacing is Replacing.ALL
     if replacing is Replacing.MODELS:
         return not held.texts(Property.CORRECTED)
     return replacing is Replacing.MODELS_AND_CORRECTIONS
@@ -28,7 +31,7 @@ def changes(
     held: Holdings, target: Packet, words: Words, replacing: Replacing, is_sidecar: bool
 ) -> Values:
     """Only the values that differ from the target's."""
-    values = _text_values(held, target, words.caption, replacing)
+    values = _text_values(held, target, words, replacing)
     # Immich prefers this to dc:description. Only in a sidecar does it outrank EXIF's filler.
     preferred = target[Property.IMAGE_DESCRIPTION]
     description = values.get(Property.DESCRIPTION, target[Property.DESCRIPTION])
@@ -54,11 +57,11 @@ def new_sidecar(held: Holdings) -> Packet:
     return Packet().updated(values)
 
 
-def _text_values(held: Holdings, target: Packet, caption: str, replacing: Replacing) -> Values:
-    is_correction = replacing is Replacing.MODELS_AND_CORRECTIONS
+def _text_values(held: Holdings, target: Packet, words: Words, replacing: Replacing) -> Values:
+    is_correction = replacing in (Replacing.MODELS_AND_CORRECTIONS, Replacing.ALL)
     was_corrected = bool(held.texts(Property.CORRECTED))
     standing = next(filter(None, map(held.our_caption, TEXT_FIELDS)), "")
-    caption = standing if standing and not replaces(held, replacing) else _line(caption)
+    caption = standing if standing and not replaces(held, replacing) else _line(words.caption)
     values: Values = {}
     is_written = False
     for field in TEXT_FIELDS:
@@ -78,6 +81,8 @@ def _text_values(held: Holdings, target: Packet, caption: str, replacing: Replac
         values[Property.OUR_CAPTIONS] = list(map(Item, dict.fromkeys([caption, *held.copied])))
         if is_correction or was_corrected:
             values[Property.CORRECTED] = [Item("True")]
+        if words.review:
+            values[Property.REVIEWED] = [Item(words.review.value)]
     return values
 
 

@@ -27,6 +27,8 @@ class Holdings:
         self.sidecars = sidecars
         self._packets = [*sidecars.values(), *_readable([*blocks.xmp, *blocks.extended_xmp])]
         self.captions = self.texts(Property.OUR_CAPTIONS)
+        own_packets = self._packets[len(sidecars) :]
+        self.embeds_caption = any(packet[Property.OUR_CAPTIONS] for packet in own_packets)
         self._ours = {*self.captions, *map(as_alt_text, self.captions)}
 
         def exif(tag: int) -> list[bytes]:

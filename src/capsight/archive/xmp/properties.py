@@ -32,6 +32,7 @@ class Property(Enum):
     OUR_CAPTIONS = "capsight", "Caption", "Bag"
     OUR_KEYWORDS = "capsight", "AddedKeywords", "Bag"
     CORRECTED = "capsight", "Corrected", ""
+    REVIEWED = "capsight", "Reviewed", ""
     TAGGED = "capsight", "Tagged", ""  # Keywords were looked for, even if none was found.
 
     TITLE = "dc", "title", "Alt"

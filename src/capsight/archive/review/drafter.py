@@ -1,0 +1,103 @@
+"""Drafts captions in the background, first for the photos that the user is looking at."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from threading import Event, Lock, Thread
+
+from capsight.archive.review.album import Album
+from capsight.archive.review.photos import Draft, Photo, printable
+from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
+from capsight.errors import CapsightError, PhotoError
+
+log = logging.getLogger(__name__)
+
+AT_ONCE = 4  # More would keep the photos in view waiting.
+
+
+class Drafter:
+    def __init__(
+        self,
+        album: Album,
+        load: Callable[[], Pipeline],
+        options: CaptionOptions,
+        remember: Callable[[Path, Description], None],
+    ) -> None:
+        self._album, self._load, self.options, self._remember = album, load, options, remember
+        self._pipeline: Pipeline | None = None
+        self._loading, self._wanted = Lock(), list[str]()
+        self._awake, self._stopped = Event(), Event()
+        self._thread = Thread(target=self._work, daemon=True)
+        self.error = ""  # Why there are no more drafts.
+
+    def pipeline(self) -> Pipeline:
+        """Loaded when first needed, since a folder that has its captions needs no model."""
+        with self._loading:
+            self._pipeline = self._pipeline or self._load()
+            return self._pipeline
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread.is_alive() and not self.error
+
+    @property
+    def is_loading(self) -> bool:
+        return self._loading.locked()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """A model that is cut off at exit takes the process down with it, so its batch may end."""
+        self._stopped.set()
+        self._awake.set()
+        if self._thread.is_alive() and self._pipeline:
+            self._thread.join(30)
+
+    def prefer(self, keys: Sequence[str]) -> None:
+        self._wanted = list(keys)
+        self._awake.set()
+
+    def resume(self) -> None:
+        self.error = ""
+        self._awake.set()
+
+    def _work(self) -> None:
+        while not self._stopped.is_set():
+            self._awake.clear()
+            if self.error or not (photos := self._next()):
+                self._awake.wait()
+                continue
+            try:
+                self._draft(photos)
+            except Exception as error:  # The page must hear of it, and editing must go on.
+                self.error = printable(error) or repr(error)
+                log.warning("No more drafts: %s", self.error)
+
+    def _next(self) -> list[Photo]:
+        photos = self._album.photos
+        ordered = chain(map(photos.get, self._wanted), list(photos.values()))
+        waiting = (photo for photo in ordered if photo and photo.is_waiting)
+        return list({photo.id: photo for photo in islice(waiting, AT_ONCE)}.values())
+
+    def _draft(self, photos: list[Photo]) -> None:
+        pipeline, folders = self.pipeline(), self._album.folders()
+        for photo in [p for p in photos if not folders.holds(p.path, p.path)]:
+            photos.remove(photo)
+            self._add(photo, None, "It is a link that leads out of the folders under review.")
+        results = pipeline.describe([photo.path for photo in photos], self.options)
+        for photo, (_, said) in zip(photos, results, strict=True):
+            if isinstance(said, PhotoError):
+                self._add(photo, None, str(said))
+                continue
+            self._add(photo, Draft(said.caption, said.confidence, said.doubts))
+            try:
+                self._remember(photo.path, said)
+            except (CapsightError, OSError) as error:
+                log.warning("The draft of %s is not kept for next time: %s", photo.name, error)
+
+    def _add(self, photo: Photo, draft: Draft | None, error: str = "") -> None:
+        if not self._stopped.is_set():
+            self._album.run(partial(self._album.add_draft, photo.id, draft, error))

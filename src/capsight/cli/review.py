@@ -1,0 +1,74 @@
+import os
+import sys
+import webbrowser
+from functools import partial
+from pathlib import Path
+from threading import Thread
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from capsight.cli import options, writing
+from capsight.errors import CapsightError
+
+HOST = "127.0.0.1"
+
+
+def review(
+    paths: Annotated[list[Path], Argument(help="Folders of photos, or photos.")],
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8001,
+    model: options.Captioner = None,
+    speed: options.Speed = "normal",
+    style: Annotated[
+        Literal["alt", "detailed", "tags"], Option(help="Of the drafts: one sentence, or more.")
+    ] = "alt",
+    trigger: Annotated[str, Option(help="A word to begin each draft with.")] = "",
+    drafts: Annotated[bool, Option(help="Draft the captions that are missing.")] = True,
+    browser: Annotated[bool, Option(help="Open the page, if run from a terminal.")] = True,
+    exclude: options.Exclude = None,
+    sidecar: writing.Sidecar = False,
+    extension: writing.Extension = None,
+    xmp: writing.Embed = False,
+    xmp_sidecar: writing.XmpSidecar = None,
+) -> None:
+    """Check and correct the captions of whole folders, in a web page."""
+    from capsight.web.listening import listen, run, url_of
+
+    for path in paths:
+        if not os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises on a long name.
+            raise CapsightError(f"{path}: no such file or folder")
+    if not trigger.isprintable():
+        raise CapsightError(f"The trigger {trigger!a} is not one line of UTF-8.")
+    with listen(HOST, port) as listener:
+        from capsight.archive.review.album import Selection, open_album
+        from capsight.archive.review.captions import Places
+        from capsight.archive.review.drafter import Drafter
+        from capsight.archive.review.finder import Finder
+        from capsight.captioning.loading import is_checked, load_pipeline
+        from capsight.captioning.pipeline import CaptionOptions
+        from capsight.web.review import build_review_app
+
+        if not is_checked(model) and style != "alt":
+            raise CapsightError(f"--style {style} needs a checked captioner, such as the default.")
+        places = Places(sidecar or bool(extension), xmp_sidecar or ("embedded" if xmp else None))
+        with open_album(Selection(paths, exclude or (), places, extension)) as album:
+            finder = Finder(paths, exclude or ())
+            album.run(partial(album.scan, finder.drafts()))
+            if not album.photos:
+                raise CapsightError(f"No photos in {', '.join(map(str, paths))}.")
+            load = partial(load_pipeline, model, speed)
+            drafter = Drafter(album, load, CaptionOptions(style=style), finder.archive.remember)
+            if drafts:
+                drafter.start()
+            if browser and _has_screen():
+                Thread(target=webbrowser.open, args=[url_of(HOST, listener)], daemon=True).start()
+            try:
+                run(build_review_app(album, drafter, finder, trigger.strip()), HOST, listener)
+            finally:
+                drafter.stop()
+
+
+def _has_screen() -> bool:
+    """Without a desktop, Linux would start a text browser in this very terminal."""
+    has_desktop = sys.platform != "linux" or {"DISPLAY", "WAYLAND_DISPLAY"} & set(os.environ)
+    return sys.stderr.isatty() and bool(has_desktop)

@@ -1,0 +1,295 @@
+"""What `capsight review` reads, writes and refuses, without a browser."""
+
+import os
+import shutil
+import time
+from contextlib import contextmanager
+
+import httpx
+import pytest
+from support import capsight
+from web.scripted import Colours, picture, running
+
+from capsight.archive.xmp.destination import holdings_of
+from capsight.archive.xmp.fields import TEXT_FIELDS
+from capsight.archive.xmp.packet import Packet
+from capsight.archive.xmp.properties import Item, Property
+from capsight.captioning.pipeline import Pipeline
+from capsight.errors import CapsightError
+
+
+class Review:
+    def __init__(self, client):
+        self.client = client
+
+    def photos(self):
+        rows = self.client.post("/review/open").raise_for_status().json()["photos"]
+        return {row["name"]: row for row in rows}
+
+    def save(self, photo, caption, checked=True):
+        photo = self.photos()[photo] if isinstance(photo, str) else photo
+        edit = {key: photo[key] for key in ("id", "version")}
+        edits = [{**edit, "caption": caption, "checked": checked}]
+        return self.client.post("/review/save", json=edits).json()[0]
+
+    def undo(self, saved):
+        steps = [{"id": saved["photo"]["id"], "steps": saved["steps"]}]
+        return self.client.post("/review/undo", json=steps).json()[0]
+
+    def awaited(self, condition):
+        for _ in range(1000):
+            news = self.client.post("/review/news", json={"since": 0, "in_view": []}).json()
+            if condition(news):
+                return news
+            time.sleep(0.02)
+        pytest.fail(f"still {news}")
+
+    def drafted(self):
+        news = self.awaited(lambda news: all(row["state"] != "waiting" for row in news["photos"]))
+        return {row["name"]: row for row in news["photos"]}
+
+
+@contextmanager
+def reviewing(*flags, drafts=False):
+    with (
+        running("review", *flags, "--drafts" if drafts else "--no-drafts") as address,
+        httpx.Client(base_url=address, timeout=60, verify=False) as client,
+    ):
+        yield Review(client)
+
+
+@pytest.fixture
+def caption(folder, monkeypatch):
+    monkeypatch.setattr("capsight.captioning.loading.load_pipeline", lambda *_: Pipeline(Colours()))
+    return lambda *flags, of=folder: capsight("caption", of, "--model", "quick", *flags).ok()
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+
+
+def alt_text(photo):
+    return holdings_of(photo).items(Property.ALT_TEXT)[0].text
+
+
+def test_drafts_reach_the_disk_only_when_accepted_and_are_then_a_data_set(folder):
+    (folder / "broken.jpg").write_bytes(b"?")
+    (folder / "red.png").write_bytes(picture(kind="PNG"))
+    before = contents(folder)
+    with reviewing(folder, "--trigger", "ohwx", drafts=True) as review:
+        photos = review.drafted()
+        assert contents(folder) == before
+        assert "not an image" in photos["broken.jpg"]["error"]
+        lime = photos["lime.jpg"]
+        assert (lime["confidence"], lime["doubts"]) == (0.6, ["cup", "a tray"])
+        assert review.save(lime, lime["caption"])["photo"]["state"] == "checked"
+        review.save("red.png", "The PNG.")
+        review.save("red.jpg", "The JPEG, 猫.")
+    rows = capsight("data", folder, "--records").ok().rows()
+    assert {row["path"].rpartition("/")[2]: row["captions"] for row in rows} == {
+        "lime.jpg": ["ohwx, A green cup on a tray."],
+        "red.jpg": ["The JPEG, 猫."],
+        "red.png": ["The PNG."],
+    }
+
+
+@pytest.mark.parametrize("place", [["--sidecar"], ["--xmp"], ["--xmp-sidecar", "lightroom"]])
+def test_a_caption_is_saved_where_it_lies_and_no_later_run_replaces_it(
+    folder, caption, tmp_path, place
+):
+    bare, table = contents(folder), tmp_path / "table.csv"
+    caption(*place, "--output", table)
+    captioned = contents(folder)
+    with reviewing(folder) as review:
+        photos = review.photos()
+        assert {row["state"] for row in photos.values()} == {"saved"}
+        review.save("red.jpg", "Mine <&>.")
+        review.save("lime.jpg", photos["lime.jpg"]["caption"])
+        review.save("blue.jpg", "One of many.", checked=False)
+    reviewed = contents(folder)
+    assert set(reviewed) == set(captioned)
+    assert place == ["--xmp"] or reviewed["red.jpg"] == bare["red.jpg"]
+    caption(*place, "--overwrite", "--prefix", "Later")
+    capsight("apply", table, *place).ok()
+    assert contents(folder) == reviewed
+    with reviewing(folder) as review:
+        assert [(row["caption"], row["state"]) for row in review.photos().values()] == [
+            ("One of many.", "saved"),
+            (photos["lime.jpg"]["caption"], "checked"),
+            ("Mine <&>.", "checked"),
+        ]
+    capsight("undo", folder, "--last").ok()
+    assert contents(folder) == captioned
+    capsight("undo", folder).ok()
+    assert contents(folder) == bare
+
+
+def test_a_reviewed_sidecar_stays_protected_when_emptied_moved_or_added_to(folder, caption):
+    with reviewing(folder) as review:
+        for name, text in (("red.jpg", "Red."), ("lime.jpg", "Lime."), ("blue.jpg", "")):
+            review.save(name, text)
+    caption("--sidecar", "--append")
+    assert (folder / "red.txt").read_text().startswith("Red. ")
+    assert not (folder / "blue.txt").read_text().strip()
+    (folder / "lime.txt").write_text("By hand, since.")
+    expected = contents(folder)
+    caption("--sidecar", "--overwrite")
+    assert contents(folder) == expected
+    moved = folder.rename(folder.with_name("moved"))
+    caption("--sidecar", "--overwrite", of=moved / "red.jpg")
+    assert contents(moved) == expected
+
+
+def test_a_trigger_and_tags_stay_out_of_the_alt_text(folder, caption):
+    caption("--sidecar", "--trigger", "ohwx", "--xmp")
+    with reviewing(folder) as review:
+        review.save("red.jpg", "ohwx, A ball.")
+        assert alt_text(folder / "red.jpg") == "A ball."
+        review.save("red.jpg", "sks, ohwx, A ball., round", checked=False)
+    assert alt_text(folder / "red.jpg") == "A ball."
+    assert (folder / "red.txt").read_text() == "sks, ohwx, A ball., round\n"
+
+
+def test_a_persons_xmp_and_an_empty_caption_are_refused_not_dropped(folder):
+    theirs = {field: [Item("Ours.", "x-default")] for field in TEXT_FIELDS}
+    (folder / "red.jpg.xmp").write_bytes(Packet().updated(theirs).content)
+    before = contents(folder)
+    with reviewing(folder, "--xmp") as review:
+        assert review.photos()["red.jpg"]["caption"] == "Ours."
+        assert "--sidecar" in review.save("red.jpg", "Other.")["error"]
+        assert "empty" in review.save("lime.jpg", "")["error"]
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("red.txt", b"\xef\xbb\xbfOne\r\ntwo\r\n", b"\xef\xbb\xbfUno\r\ndos\r\n"),
+        ("red.caption", b"One\ntwo", b"Uno\ndos"),
+        ("red.jpg.txt", b"One\ntwo\n", b"Uno\ndos\n"),
+    ],
+)
+def test_a_sidecar_keeps_its_name_and_line_ends_and_undo_restores_it(folder, name, old, new):
+    (folder / name).write_bytes(old)
+    before, mtime = contents(folder), (folder / name).stat().st_mtime_ns
+    with reviewing(folder) as review:
+        assert review.photos()["red.jpg"]["caption"] == "One\ntwo"
+        saves = [review.save("red.jpg", "One\ntwo")]
+        assert contents(folder) == before
+        saves += review.save("red.jpg", "Uno\ndos"), review.save("blue.jpg", "New.")
+        assert (folder / name).read_bytes() == new
+        assert [review.undo(saved).get("error") for saved in saves[::-1]] == [None] * 3
+        assert review.photos()["red.jpg"]["state"] == "saved"
+    assert (contents(folder), (folder / name).stat().st_mtime_ns) == (before, mtime)
+
+
+@pytest.mark.parametrize("place", ["--sidecar", "--xmp"])
+def test_what_changed_on_the_disk_is_neither_saved_over_nor_undone(folder, caption, place):
+    with reviewing(folder, place) as review:
+        seen = review.photos()
+        saved = review.save(seen["lime.jpg"], "Mine.")
+        review.save("lime.jpg", "From another tab.")
+        caption(place)
+        (folder / "blue.jpg").unlink()
+        before = contents(folder)
+        assert review.save(seen["red.jpg"], "Mine.")["conflict"]
+        assert review.save(saved["photo"], "Mine again.")["conflict"]
+        assert review.undo(saved)["conflict"]
+        assert "no longer there" in review.save(seen["blue.jpg"], "Mine.")["error"]
+    assert contents(folder) == before
+
+
+def test_bad_files_are_named_and_left_alone(folder):
+    (folder / "red.txt").write_bytes("Größe".encode("cp1252"))
+    (folder / "blue.txt").write_text("word " * 5000)
+    (folder / "lime.txt").write_text("Locked.")
+    (folder / "lime.txt").chmod(0o444)
+    os.mkfifo(folder / "pipe.txt")
+    for name in ("pipe.jpg", os.fsdecode(b"caf\xe9.jpg")):
+        shutil.copy(folder / "red.jpg", folder / name)
+    before = contents(folder)
+    with reviewing(folder) as review:
+        causes = {"red": "not UTF-8", "blue": "20,000", "lime": "read-only", "pipe": "not a file"}
+        for stem, cause in causes.items():
+            error = review.save(f"{stem}.jpg", "Mine.")["error"]
+            assert f"{stem}.txt" in error
+            assert cause in error
+        assert contents(folder) == before
+        review.save("caf\ufffd.jpg", "Coffee.")
+        assert (folder / os.fsdecode(b"caf\xe9.txt")).read_text() == "Coffee.\n"
+        edit = {"id": "", "version": "", "caption": "", "checked": True}
+        for edits in ([edit] * 201, [{**edit, "caption": "x" * 20_001}]):
+            assert review.client.post("/review/save", json=edits).status_code == 422
+
+
+def test_nothing_outside_the_folders_is_shown_or_written(folder, tmp_path):
+    (outside := tmp_path / "photos-private").mkdir()
+    (outside / "secret.jpg").write_bytes(picture())
+    (outside / "secret.txt").write_text("Private words.")
+    (folder / "link.jpg").symlink_to(outside / "secret.jpg")
+    (folder / "linked").symlink_to(outside)
+    (folder / "red.txt").symlink_to(outside / "secret.txt")
+    (folder / "lime.jpg.xmp").symlink_to(outside / "new.xmp")
+    (folder / "own.jpg").symlink_to(folder / "blue.jpg")
+    before = contents(outside)
+    with reviewing(folder, "--sidecar", "--xmp-sidecar", "digikam") as review:
+        photos = review.photos()
+        assert list(photos) == ["blue.jpg", "lime.jpg", "own.jpg", "red.jpg"]
+        assert "Private words" not in str(photos)
+        for name in ("red.jpg", "lime.jpg"):
+            assert "leads out" in review.save(photos[name], "Mine.")["error"]
+        own = f"/review/photos/{photos['own.jpg']['id']}"
+        assert review.client.get(own).headers["Content-Type"] == "image/jpeg"
+        (folder / "own.jpg").unlink()
+        (folder / "own.jpg").symlink_to(outside / "secret.jpg")
+        for route in (own, "/review/photos/red.jpg", "/review/photos/..%2Fphotos-private"):
+            assert review.client.get(route).status_code == 404
+        assert review.client.post(f"{own}/suggest").status_code == 404
+    assert contents(outside) == before
+
+
+def test_another_web_site_can_neither_read_nor_write(folder):
+    before = contents(folder)
+    with reviewing(folder) as review:
+        client, red = review.client, review.photos()["red.jpg"]
+        edits = [{**red, "caption": "Theirs.", "checked": True}]
+        for headers in [
+            {"Host": "other.example"},
+            {"Host": "localhost.other.example"},
+            {"Origin": "http://other.example"},
+            {"Origin": "http://127.0.0.1:1"},
+            {"Origin": "null"},
+            {"Sec-Fetch-Site": "cross-site"},
+            {"Sec-Fetch-Site": "same-site", "Sec-Fetch-Dest": "document"},
+        ]:
+            assert client.post("/review/save", json=edits, headers=headers).status_code == 403
+            assert client.post("/review/open", headers=headers).status_code == 403
+            assert client.get(f"/review/photos/{red['id']}", headers=headers).status_code == 403
+        link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+        policy = client.get("/", headers=link).raise_for_status().headers["Content-Security-Policy"]
+        assert "frame-ancestors 'none'" in policy
+        tunnel = {"Host": "localhost:9", "Origin": "http://localhost:9"}
+        assert client.post("/review/open", headers=tunnel).is_success
+    assert contents(folder) == before
+
+
+def test_a_model_that_fails_is_told_and_editing_goes_on(folder, monkeypatch):
+    def refuse(*_):
+        raise CapsightError("No such luck.")
+
+    monkeypatch.setattr("web.scripted.Colours.describer", refuse)
+    with reviewing(folder, drafts=True) as review:
+        review.awaited(lambda news: news["drafting"]["error"] == "No such luck.")
+        assert review.save("red.jpg", "Mine.")["photo"]["state"] == "checked"
+
+
+def test_a_wrong_call_gets_one_line(folder, tmp_path):
+    (tmp_path / "empty").mkdir()
+    for flags, words in [
+        ([tmp_path / "missing"], "no such file"),
+        ([tmp_path / "empty"], "No photos"),
+        ([folder, "--extension", ".jpg"], "no extension"),
+        ([folder, "--model", "quick", "--style", "tags"], "checked captioner"),
+        ([folder, "--model", tmp_path / "missing"], "missing"),
+    ]:
+        capsight("review", "--port", 0, *flags).refused(words)

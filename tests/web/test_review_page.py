@@ -1,0 +1,138 @@
+"""The page of `capsight review`."""
+
+import os
+
+from playwright.sync_api import expect
+from support import capsight
+from web.browsing import MARKUP, assert_accessible, card, downloaded, names, press, would_warn
+from web.scripted import running
+
+
+def texts(folder):
+    return {file.stem: file.read_text().strip() for file in folder.glob("*.txt")}
+
+
+def visit(page, address, progress):
+    page.goto(address)
+    expect(page.locator("#progress")).to_have_text(progress)
+    expect(page.locator("#cards")).to_be_focused()
+
+
+def told(page, words):
+    expect(page.locator("#message")).to_contain_text(words)
+
+
+def test_a_folder_is_reviewed_by_keyboard_alone(page, folder):
+    with running("review", folder) as address:
+        visit(page, address, "3 of 3 captioned")
+        expect(names(page)).to_have_text(["blue.jpg", "lime.jpg", "red.jpg"])
+        press(page, "a")
+        expect(page.locator("#marks mark")).to_have_text(["cup", "a tray"])
+        press(page, "Enter", "Control+a")
+        page.keyboard.type(f"A frog {MARKUP}")
+        expect(page.locator("#saved")).to_contain_text("Saved")  # With no key to say so.
+        assert texts(folder) == {"blue": "A blue sky.", "lime": f"A frog {MARKUP}"}
+        press(page, "Enter", "Escape", "r")
+        expect(page.get_by_role("button", name="A red ball on grass.")).to_be_focused()
+        assert_accessible(page)
+        press(page, "ArrowDown", "Enter", "Escape")
+        expect(page.locator("#progress")).to_have_text("3 of 3 captioned, 3 checked")
+        assert texts(folder)["red"] == "A plain colour."
+        press(page, *["Control+z"] * 3)
+        told(page, "Undid the edit of blue.jpg")
+        assert texts(folder) == {}
+        expect(card(page, "lime.jpg")).to_contain_text("A green cup on a tray.")
+        press(page, "Control+Shift+z")
+        told(page, "Redid")
+        assert texts(folder) == {"blue": "A blue sky."}
+
+
+def test_many_captions_change_at_once_and_stay_unchecked(page, folder, tmp_path):
+    start = {
+        "red": "A man, a Man's $1, a woman",
+        "lime": "男と猫, blurry, man",
+        "blue": "Sky, ohwx",
+    }
+    for stem, text in start.items():
+        (folder / f"{stem}.txt").write_text(text)
+
+    def replace(find, replacement):
+        press(page, "f")
+        page.get_by_label("Find", exact=True).fill(find)
+        page.get_by_label("Replace with").fill(replacement)
+        press(page, "Enter")
+        told(page, f"Saved the change of “{find}”")
+        expect(page.locator("#cards")).to_be_focused()
+
+    def tag(word, action):
+        press(page, "t")
+        page.get_by_label("Action").select_option(action)
+        page.get_by_label("Word or tag").fill(word)
+        press(page, "Enter")
+        told(page, f"“{word}” in")
+        expect(page.locator("#cards")).to_be_focused()
+
+    with running("review", folder) as address:
+        visit(page, address, "3 of 3 captioned")
+        replace("man", "$& boy")
+        replace("猫", "犬")
+        replace("$1", "")
+        tag("ohwx", "first")
+        tag("Blurry", "remove")
+        press(page, "Space")
+        tag("day, wide", "last")
+        assert texts(folder) == {
+            "red": "ohwx, A $& boy, a $& boy's, a woman",
+            "lime": "ohwx, 男と犬, $& boy",
+            "blue": "ohwx, Sky, day, wide",
+        }
+        press(page, "Escape", "d")
+        table = downloaded(page, "CSV", tmp_path)
+        rows = capsight("data", table, "--images", folder, "--records").ok().rows()
+        assert {row["captions"][0] for row in rows} == set(texts(folder).values())
+        expect(page.locator("#progress")).to_have_text("3 of 3 captioned")
+        press(page, *["Control+z"] * 6)
+        told(page, "Undid the change of “man”")
+    assert texts(folder) == start
+
+
+def test_an_edit_that_cannot_be_saved_stays_until_the_user_decides(page, folder):
+    caption = page.locator("#caption")
+    with running("review", folder, "--no-drafts") as address:
+        visit(page, address, "0 of 3 captioned")
+        for choice, text in (("Take theirs", "Theirs."), ("Keep mine", "Mine.")):
+            (folder / "blue.txt").write_text(choice.replace("Take t", "T") + ".")
+            caption.fill("Mine.")
+            expect(page.locator("#cause")).to_contain_text("changed on the disk. It now says")
+            assert would_warn(page)
+            page.get_by_role("button", name=choice).click()
+            expect(page.locator("#saved")).to_contain_text("Saved")
+            assert caption.input_value() == texts(folder)["blue"] == text
+    caption.fill("While it was down.")
+    expect(page.locator("#cause")).to_contain_text("The server does not answer")
+    assert would_warn(page)
+    with running("review", folder, "--no-drafts", port=address.rpartition(":")[2]):
+        page.get_by_role("button", name="Retry", exact=True).click()
+        told(page, "Saved blue.jpg")
+        assert texts(folder) == {"blue": "While it was down."}
+        assert not would_warn(page)
+
+
+def test_a_large_folder_has_only_the_cards_in_view(page, folder):
+    for number in range(1000):
+        os.link(folder / "red.jpg", folder / f"z{number:03}.jpg")
+    (folder / "z500.txt").write_text("A needle.")
+    page.set_viewport_size({"width": 360, "height": 700})
+    with running("review", folder, "--no-drafts") as address:
+        visit(page, address, "1 of 1,003 captioned")
+        press(page, "End")
+        expect(card(page, "z999.jpg")).to_be_in_viewport()
+        expect(card(page, "z999.jpg")).to_have_attribute("aria-posinset", "1003")
+        expect(card(page, "z999.jpg").locator("img")).to_have_js_property("naturalWidth", 64)
+        assert page.locator(".card").count() < 20
+        assert_accessible(page)
+        press(page, "Enter", "Escape")
+        expect(card(page, "z999.jpg")).to_be_in_viewport()
+        press(page, "/")
+        page.keyboard.type("NEEDLE")
+        expect(names(page)).to_have_text(["z500.jpg"])
