@@ -13,13 +13,18 @@ from capsight.cli import (
     capsules,
     caption,
     data,
+    duplicates,
     evaluate,
     explain,
     export,
+    find,
     import_checkpoints,
+    index,
     label,
+    review,
     score,
     serve,
+    site,
     train,
     undo,
 )
@@ -33,6 +38,11 @@ app = typer.Typer(
 app.command()(caption.caption)
 app.command()(apply.apply)
 app.command()(undo.undo)
+app.command()(find.find)
+app.command()(index.index)
+app.command()(duplicates.duplicates)
+app.command()(site.site)
+app.command()(review.review)
 app.command()(data.data)
 app.command()(label.label)
 app.command()(train.train)

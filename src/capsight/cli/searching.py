@@ -30,12 +30,16 @@ def open_archive(paths: list[Path], exclude: list[str] | None) -> "Archive":
     return Archive(given, exclude or ())
 
 
-def report(archive: "Archive", errors: Mapping[str, str], paths: list[Path]) -> int:
-    """Tells of the photos that could not be indexed. Returns the exit status."""
+def warn_of(errors: Mapping[str, str]) -> None:
     for path, cause in islice(errors.items(), MOST_ERRORS):
         log.warning("%s: %s", path, cause)
     if len(errors) > MOST_ERRORS:
         log.warning("%d more could not be read.", len(errors) - MOST_ERRORS)
+
+
+def report(archive: "Archive", errors: Mapping[str, str], paths: list[Path]) -> int:
+    """Tells of the photos that could not be indexed. Returns the exit status."""
+    warn_of(errors)
     if not (len(archive) or errors):
         raise CapsightError(f"No photos in {', '.join(map(str, paths))}.")
     return int(bool(errors))

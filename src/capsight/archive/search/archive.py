@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import islice
@@ -44,12 +45,15 @@ class Archive:
         self._catalogue: Catalogue | None = None
         self._indexing, self._cataloguing = Lock(), Lock()
         self.progress = 0, 0  # Photos done and to do, in a running `index`.
+        self.scan_seconds = 0.0  # What the last `index` took to look at the folders.
 
     def index(self) -> dict[str, str]:
         """Brings the index up to date. Returns the causes of what could not be read, by path."""
         with self._indexing:
+            began = time.monotonic()
             found = scan(self._database, self._paths, self._exclude)
             photos = Catalogue(self._database, found.folders, found.photos)
+            self.scan_seconds = time.monotonic() - began
             with self._cataloguing:
                 self._scan, self._catalogue = found, photos
             try:
@@ -89,12 +93,12 @@ class Archive:
             vector, least = unit(_text_encoder()(asked.prompts).sum(0)), ranking.FITS
         else:
             vector, least = _extractor().embed(asked.image), ranking.FITS_LIKENESS
-        bonus = ranking.word_bonuses(photos, asked.text)
+        words = ranking.word_matches(photos, asked.text)
         allowed = (photos.taken >= asked.start) & (photos.taken < asked.end)
         own = like is not None and (given := path_of(like)) and Path(given).resolve()
         matches = (
             Match(str(path), round(score, 4), score >= least)
-            for place, score in ranking.ranked(photos, vector, bonus, allowed, top)
+            for place, score in ranking.ranked(photos, vector, words, allowed, top)
             if (path := photos.path(place)) and not (own and path.resolve() == own)
         )
         return list(islice(matches, top))
@@ -111,6 +115,10 @@ class Archive:
     def __len__(self) -> int:
         """The photos that `index` has seen."""
         return len(self._scan.photos)
+
+    def holds(self, path: str) -> bool:
+        """Whether a search can give this very path."""
+        return self._photos().holds(Path(path))
 
     def remember(self, photo: Path, said: "Description") -> None:
         """For `caption`: keeps what a captioner with the index's backbone has found."""

@@ -5,6 +5,7 @@ Shapes: N photos, W words of a code, D SigLIP's width.
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -69,6 +70,13 @@ class Catalogue:
         if not (name and (folder := self._folder_paths.get(int(self.folders[place])))):
             return None
         return path if (path := folder / os.fsdecode(name)).exists() else None
+
+    def holds(self, path: Path) -> bool:
+        folders = (n for n, folder in self._folder_paths.items() if folder == path.parent)
+        query = f"SELECT id FROM photos WHERE folder IN {LISTED} AND name = ?"
+        with suppress(UnicodeError):
+            return self.database.value(query, listed(folders), os.fsencode(path.name)) in self.ids
+        return False
 
     def _matching(self, table: str, expression: str) -> NDArray[np.int64]:
         query = f"SELECT group_concat(rowid) FROM {table} WHERE {table} MATCH ?"

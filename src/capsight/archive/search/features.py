@@ -16,7 +16,7 @@ from capsight.vision.embeddings import Floats
 if TYPE_CHECKING:
     from capsight.vision.ocr import TextReader
 
-LEAST_SIZE, THUMBNAIL, THUMBNAIL_FROM = 336, 16, 128
+LEAST_SIZE, THUMBNAIL, THUMBNAIL_FROM = 336, 32, 128
 # OCR costs up to ten times as much as the embedding, which tells where it is worth that.
 SOME_TEXT, MUCH_TEXT = 0.021, 0.04
 LEAST_SIDE, PHOTO_SIDE, PAGE_SIDE = 256, 352, 1024  # At which lines are looked for.

@@ -37,15 +37,17 @@ def add_photo(
         raise PhotoError(error.strerror or str(error)) from error
     with database.transaction():
         number = _store(database, entry, before, beside, image, taken, is_dated)
-        [(read, *drafted)] = database.rows(
+        [(read, caption, keywords)] = database.rows(
             "SELECT text, caption, keywords FROM images JOIN features ON image = id "
             "LEFT JOIN drafts USING (digest) WHERE id = ?",
             image,
         )
-        # A sidecar does not say who wrote it, but one that holds our caption is no person's.
-        ours = [text for text in written if drafted[0] and text.startswith(drafted[0])]
-        theirs = [photo.stem, *(text for text in written if text not in ours)]
-        columns = theirs, [*generated, *ours, *filter(None, drafted)], [read]
+        if caption:  # A text sidecar does not say who wrote it, but the draft in it is no person's.
+            generated.append(f"{caption} {keywords}")
+            drafted = {"", *keywords.split(", ")}
+            parts = (p.strip() for text in written for p in text.replace(caption, "").split(","))
+            written = [part for part in parts if part not in drafted]
+        columns = [photo.stem, *written], generated, [read]
         database.rows(
             "REPLACE INTO photo_terms (rowid, written, generated, read) VALUES (?, ?, ?, ?)",
             *(number, *(indexed(" ".join(texts)) for texts in columns)),
@@ -57,7 +59,7 @@ def add_description(database: Database, photo: Path, said: "Description") -> Non
     """Keeps a caption, and with it the embedding, unless the photo's text needs a closer look."""
     assert said.embedding is not None
     embedding, digest = said.embedding, _digest(photo)
-    words = json.dumps(said.doubts or []), " ".join(said.keywords or [])
+    words = json.dumps(said.doubts or []), ", ".join(said.keywords or [])
     row = digest, said.caption, said.confidence, *words
     with database.transaction():
         database.rows("REPLACE INTO drafts VALUES (?, ?, ?, ?, ?)", *row)

@@ -85,12 +85,17 @@ def prune(database: Database, paths: Sequence[Path]) -> int:
             database.forget(
                 i for i, name in rows if not os.path.lexists(folder / os.fsdecode(name))
             )
+            if not folder.exists():
+                database.rows("DELETE FROM folders WHERE id = ?", number)
+                database.rows("DELETE FROM folder_terms WHERE rowid = ?", number)
     with database.transaction():
         unused = "id NOT IN (SELECT image FROM photos WHERE image NOTNULL)"
         dropped = database.rows(f"DELETE FROM images WHERE {unused} RETURNING digest")
         database.rows("DELETE FROM features WHERE image NOT IN (SELECT id FROM images)")
         for (digest,) in dropped:
             database.rows("DELETE FROM drafts WHERE digest = ?", digest)
-        database.rows("INSERT INTO photo_terms (photo_terms) VALUES ('optimize')")
+        for table in ("photo_terms", "folder_terms"):  # Or deleted terms stay in the file.
+            database.rows(f"INSERT INTO {table} ({table}) VALUES ('optimize')")
     database.rows("VACUUM")
+    database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
     return len(dropped)

@@ -1,0 +1,163 @@
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from archive.tools import state
+from support import capsight, sample_photo, spawn
+
+from capsight import Archive
+from capsight.archive.search.features import Extractor
+from capsight.io.places import data_folder
+
+
+def found(folder, query="cat"):
+    return [Path(match.path).name for match in Archive(folder).find(query, top=100)]
+
+
+def sql(statement):
+    with closing(sqlite3.connect(data_folder() / "index.sqlite")) as database:
+        return database.execute(statement).fetchall()
+
+
+def indexed(folder, spied):
+    Archive(folder).index()
+    for names in spied.values():
+        names.clear()
+
+
+def test_a_second_run_opens_no_photo_and_none_writes_among_them(photos, spied):
+    (photos / "broken.jpg").write_text("not a photo")
+    (photos / "0.txt").write_text("Tom")
+    before, outcomes = state(photos), [capsight("index", photos)]
+    assert len(spied["computed"]) == 5
+    spied["read"].clear()
+    outcomes += [capsight("find", "cat", photos), capsight("duplicates", photos)]
+    assert all(o.status == 1 and "broken.jpg: not an image" in o.err for o in outcomes)
+    assert not spied["read"]
+    assert state(photos) == before
+    sample_photo("rocket").save(photos / "broken.jpg")
+    capsight("index", photos).ok()
+
+
+def test_only_a_new_content_is_computed(photos, spied):
+    indexed(photos, spied)
+    moved = photos.rename(photos.with_name("moved"))
+    (moved / "0.jpg").rename(moved / "tom.jpg")
+    (moved / "1.jpg").unlink()
+    (moved / "3.txt").write_text("words")
+    sample_photo("coffee", 1).save(moved / "2.jpg")
+    assert sorted(found(moved)) == ["2.jpg", "3.jpg", "tom.jpg"]
+    assert found(moved, "coffee")[0] == "2.jpg"
+    assert spied["computed"] == ["2.jpg"]
+
+
+def test_a_change_that_keeps_size_and_time_is_seen(photos):
+    sample_photo("coffee").save(file := photos / "x.bmp")
+    os.utime(file, (1, 1))
+    assert "x.bmp" not in found(photos, "rocket")[:1]
+    (photos / "2.jpg").unlink()
+    sample_photo("rocket").save(file)
+    os.utime(file, (1, 1))
+    assert Archive(photos).find("rocket")[0].fits
+
+
+def test_words_that_are_taken_back_are_not_found(photos):
+    (photos / "2.txt").write_text("Grandma")
+    assert found(photos, "Grandma")[0] == "2.jpg"
+    (photos / "2.txt").unlink()
+    assert found(photos, "Grandma")[0] != "2.jpg"
+
+
+def test_an_unplugged_disk_keeps_its_index(photos, spied, tmp_path_factory):
+    indexed(photos.parent, spied)
+    away = photos.rename(tmp_path_factory.mktemp("away") / "disk")
+    capsight("find", "cat", photos).refused(photos, "plugged in")
+    photos.mkdir()  # The mount point.
+    capsight("find", "cat", photos.parent).refused("No photos")
+    away.rename(photos)
+    assert len(found(photos.parent)) == 4
+    assert not spied["read"]
+
+
+def test_pruning_leaves_no_trace_of_a_deleted_photo(photos, spied):
+    (photos / "1.txt").write_text("xylophonic")
+    indexed(photos, spied)
+    (photos / "1.jpg").unlink()
+    assert "Forgot 1 " in capsight("index", photos, "--prune").ok().err
+    assert not any(b"xylophon" in file.read_bytes() for file in data_folder().iterdir())
+    assert len(found(photos)) == 3
+    assert not spied["read"]
+
+
+def test_a_photo_that_changes_while_it_is_read_is_not_stored(photos, monkeypatch):
+    real = Extractor.__call__
+
+    def meddling(extractor, photo):
+        shutil.copy(photos / "1.jpg", photo)
+        return real(extractor, photo)
+
+    cat = (photos / "0.jpg").read_bytes()
+    with monkeypatch.context() as patch:
+        patch.setattr(Extractor, "__call__", meddling)
+        assert "changed" in Archive(photos / "0.jpg").index()[str(photos / "0.jpg")]
+    (photos / "0.jpg").write_bytes(cat)
+    assert Archive(photos / "0.jpg").find("cat")[0].fits
+
+
+def test_a_kill_and_two_runs_at_once_lose_nothing(tmp_path):
+    for variant in range(12):
+        sample_photo("coffee", variant).save(tmp_path / f"{variant}.jpg")
+    Archive([])
+    killed = spawn("index", tmp_path)
+    while killed.poll() is None and not sql("SELECT id FROM photos"):
+        time.sleep(0.02)
+    killed.kill()
+    killed.communicate()
+    for run in [spawn("index", tmp_path) for _ in range(2)]:
+        assert "12 photos are indexed" in run.communicate()[1]
+    assert sql("PRAGMA integrity_check") == [("ok",)]
+    for table in ("images", "features", "photos", "photo_terms"):
+        assert sql(f"SELECT count(*) FROM {table}") == [(12,)]
+
+
+def test_an_index_that_cannot_be_used_is_named_and_kept(photos, monkeypatch, tmp_path):
+    capsight("index", photos / "0.jpg").ok()
+    sql("PRAGMA user_version = 2")
+    capsight("find", "cat", photos).refused("index.sqlite", "Upgrade")
+    monkeypatch.setenv("CAPSIGHT_DATA", str(tmp_path))
+    (tmp_path / "index.sqlite").write_text("junk" * 100)
+    capsight("find", "cat", photos).refused("index.sqlite", "damaged")
+    assert (tmp_path / "index.sqlite").read_text() == "junk" * 100
+    monkeypatch.setenv("CAPSIGHT_DATA", str(photos / "0.jpg"))
+    capsight("find", "cat", photos).refused("CAPSIGHT_DATA")
+
+
+@pytest.mark.usefixtures("_loaded")
+def test_caption_fills_the_index(photos, spied):
+    cat = photos / "0.jpg"
+    capsight("caption", cat, "--dry-run", "--xmp").ok()
+    assert not list(data_folder().iterdir())
+    [row] = capsight("caption", cat, "--xmp", "--sidecar", "--format", "jsonl").ok().rows()
+    spied["read"].clear()
+    assert (archive := Archive(cat)).find("cat")[0].fits
+    assert spied == {"read": [], "computed": []}
+    assert archive.drafts()[str(cat)][:2] == (row["caption"], row["confidence"])
+    assert sql("SELECT written FROM photo_terms") == [("0",)]
+
+
+def test_another_models_embedding_stays_out(photos, classic):
+    capsight("caption", photos, "--model", classic).ok()
+    assert not list(data_folder().iterdir())
+
+
+def test_a_search_imports_no_torch(photos):
+    code = "import capsight, sys; capsight.Archive(sys.argv[1]).find('cat'); print(*sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code, photos / "0.jpg"], capture_output=True)
+    assert b"onnxruntime" in run.stdout.split()
+    assert not {b"torch", b"transformers"} & set(run.stdout.split())
