@@ -1,6 +1,6 @@
 """What the tests of the page do and check in a browser."""
 
-from axe_playwright_python.sync_playwright import Axe
+from axe_playwright_python.base import AXE_SCRIPT
 from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -51,8 +51,10 @@ def would_warn(page):
 
 
 def assert_accessible(page):
-    found = Axe().run(page)
-    assert not found.violations_count, found.generate_report()
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE_SCRIPT)
+    found = page.evaluate("axe.run({resultTypes: ['violations']}).then((all) => all.violations)")
+    assert [(rule["id"], rule["nodes"][0]["html"]) for rule in found] == []
     width = page.viewport_size["width"]
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     if width < 500:

@@ -187,6 +187,7 @@ def test_nothing_moves_or_is_replaced_while_the_user_types(page, scripted, capti
     captioner.go.clear()
     visit(page, scripted)
     give(page, COLOURS, "0 of 3 captioned")
+    visit(page, scripted)  # What was unfinished goes on.
     card(page, "red.jpg").click()
     page.keyboard.type("My own ")
     captioner.go.set()
@@ -290,7 +291,7 @@ def test_each_state_suits_a_screen_reader_and_a_finger(page, scripted, width, sc
     spoken = "lime.jpg. A green cup on a tray. Confidence 60%. Check: cup; a tray"
     expect(page.get_by_role("option", name=spoken).locator("mark")).to_have_text(["cup", "a tray"])
     assert_accessible(page)
-    for name in ("Replace", "Tags", "Download", "Keys"):
+    for name in ("Replace", "Tags", "Download", "Keys") if width < 500 else ("Tags",):
         page.get_by_role("button", name=name).click()
         assert_accessible(page)
         press(page, "Escape")

@@ -140,6 +140,18 @@ def test_a_reviewed_sidecar_stays_protected_when_emptied_moved_or_added_to(folde
     assert contents(moved) == expected
 
 
+@pytest.mark.parametrize("place", ["--sidecar", "--xmp"])
+def test_the_model_that_is_named_rates_its_earlier_captions_again(folder, caption, place):
+    caption(place, "--exclude", "blue.jpg")
+    (folder / "blue.txt").write_text("A blue sky.")
+    before = contents(folder)
+    with reviewing(folder, "--model", "quick", drafts=True) as review:
+        review.awaited(
+            lambda news: [p.get("confidence") for p in news["photos"]] == [None, 0.6, 0.9]
+        )
+    assert contents(folder) == before
+
+
 def test_a_trigger_and_tags_stay_out_of_the_alt_text(folder, caption):
     caption("--sidecar", "--trigger", "ohwx", "--xmp")
     with reviewing(folder) as review:
@@ -148,6 +160,15 @@ def test_a_trigger_and_tags_stay_out_of_the_alt_text(folder, caption):
         review.save("red.jpg", "sks, ohwx, A ball., round", checked=False)
     assert alt_text(folder / "red.jpg") == "A ball."
     assert (folder / "red.txt").read_text() == "sks, ohwx, A ball., round\n"
+
+
+def test_another_caption_in_the_xmp_is_left_alone(folder, caption):
+    caption("--xmp")
+    (folder / "red.txt").write_text("A longer one, for training.")
+    before = contents(folder)
+    with reviewing(folder / "red.jpg") as review:
+        review.save(str(folder / "red.jpg"), "Mine.")
+    assert contents(folder) == before | {"red.txt": b"Mine."}
 
 
 def test_a_persons_xmp_and_an_empty_caption_are_refused_not_dropped(folder):
@@ -285,8 +306,10 @@ def test_a_model_that_fails_is_told_and_editing_goes_on(folder, monkeypatch):
 
 def test_a_wrong_call_gets_one_line(folder, tmp_path):
     (tmp_path / "empty").mkdir()
+    (tmp_path / "notes.txt").touch()
     for flags, words in [
         ([tmp_path / "missing"], "no such file"),
+        ([tmp_path / "notes.txt"], "no photo's extension"),
         ([tmp_path / "empty"], "No photos"),
         ([folder, "--extension", ".jpg"], "no extension"),
         ([folder, "--model", "quick", "--style", "tags"], "checked captioner"),

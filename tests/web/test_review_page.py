@@ -1,11 +1,17 @@
 """The page of `capsight review`."""
 
 import os
+from dataclasses import replace
+from threading import Event
 
+import numpy as np
 from playwright.sync_api import expect
 from support import capsight
 from web.browsing import MARKUP, assert_accessible, card, downloaded, names, press, would_warn
-from web.scripted import running
+from web.scripted import SAID, running
+
+from capsight.archive.search import Archive, Match
+from capsight.vision.dual_encoder import SIGLIP_2
 
 
 def texts(folder):
@@ -136,3 +142,42 @@ def test_a_large_folder_has_only_the_cards_in_view(page, folder):
         press(page, "/")
         page.keyboard.type("NEEDLE")
         expect(names(page)).to_have_text(["z500.jpg"])
+
+
+def test_earlier_captions_keep_their_confidence_and_doubts(page, folder, tmp_path, monkeypatch):
+    monkeypatch.setenv("CAPSIGHT_DATA", str(tmp_path / "data"))
+    monkeypatch.setattr("capsight.archive.search.indexing.SOME_TEXT", np.inf)
+    embedding = np.full(768, 768**-0.5, np.float32)
+    for colour, said in SAID.items():
+        text = "By hand." if colour == "blue" else f"ohwx, {said.caption}"
+        (folder / f"{colour}.txt").write_text(text)
+        said = replace(said, embedding=embedding, backbone=SIGLIP_2)
+        Archive(folder).remember(folder / f"{colour}.jpg", said)
+    for find in ("green", None):  # They outlast a change to many captions, and a restart.
+        with running("review", folder) as address:
+            visit(page, address, "3 of 3 captioned")
+            expect(page.locator(".badge")).to_have_text(["60%", "90%", "To check"])
+            expect(page.locator("#cards mark")).to_have_text(["cup", "a tray"])
+            if find:
+                press(page, "f", *find, "Enter")
+                told(page, "in 1 caption")
+    assert texts(folder)["lime"] == "ohwx, A cup on a tray."
+
+
+def test_search_has_the_words_at_once_and_the_photos_as_the_index_grows(page, folder, monkeypatch):
+    indexed = Event()
+
+    def search(_, query, top):
+        paths = [folder / "blue.jpg", folder.parent / "outside.jpg"] * indexed.is_set()
+        return [*(Match(str(p), 1, True) for p in paths), Match(str(folder / "lime.jpg"), 0, False)]
+
+    monkeypatch.setattr(Archive, "index", lambda _: indexed.wait(60))
+    monkeypatch.setattr(Archive, "search", search)
+    (folder / "red.txt").write_text("A man")
+    (folder / "lime.txt").write_text("A woman")
+    with running("review", folder, "--no-drafts") as address:
+        visit(page, address, "2 of 3 captioned")
+        press(page, "/", *"man", "Enter")
+        told(page, "Found 1 photo so far")
+        indexed.set()
+        expect(names(page)).to_have_text(["red.jpg", "blue.jpg"])

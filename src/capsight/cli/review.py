@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from capsight.cli import options, writing
 from capsight.errors import CapsightError
+from capsight.io.discovery import is_photo_name
 
 HOST = "127.0.0.1"
 
@@ -30,6 +31,7 @@ def review(
     extension: writing.Extension = None,
     xmp: writing.Embed = False,
     xmp_sidecar: writing.XmpSidecar = None,
+    keep_time: writing.KeepTime = False,
 ) -> None:
     """Check and correct the captions of whole folders, in a web page."""
     from capsight.web.listening import listen, run, url_of
@@ -37,6 +39,8 @@ def review(
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises on a long name.
             raise CapsightError(f"{path}: no such file or folder")
+        if not (path.is_dir() or is_photo_name(path.name)):
+            raise CapsightError(f"{path} is no folder, and has no photo's extension.")
     if not trigger.isprintable():
         raise CapsightError(f"The trigger {trigger!a} is not one line of UTF-8.")
     with listen(HOST, port) as listener:
@@ -51,7 +55,7 @@ def review(
         if not is_checked(model) and style != "alt":
             raise CapsightError(f"--style {style} needs a checked captioner, such as the default.")
         places = Places(sidecar or bool(extension), xmp_sidecar or ("embedded" if xmp else None))
-        with open_album(Selection(paths, exclude or (), places, extension)) as album:
+        with open_album(Selection(paths, exclude or (), places, extension, keep_time)) as album:
             finder = Finder(paths, exclude or ())
             album.run(partial(album.scan, finder.drafts()))
             if not album.photos:
@@ -59,7 +63,7 @@ def review(
             load = partial(load_pipeline, model, speed)
             drafter = Drafter(album, load, CaptionOptions(style=style), finder.archive.remember)
             if drafts:
-                drafter.start()
+                drafter.start(rates=bool(model))
             if browser and _has_screen():
                 Thread(target=webbrowser.open, args=[url_of(HOST, listener)], daemon=True).start()
             try:

@@ -1,5 +1,6 @@
 """All the photos under review. Every write goes through the undo record, as one run."""
 
+import logging
 import sqlite3
 import time
 from collections import Counter
@@ -20,6 +21,8 @@ from capsight.archive.text_sidecars import TextSidecar
 from capsight.archive.words import Review
 from capsight.errors import CapsightError
 
+log = logging.getLogger(__name__)
+
 T = TypeVar("T")
 
 
@@ -33,6 +36,7 @@ class Selection:
     exclude: Sequence[str] = ()
     places: Places = Places()  # noqa: RUF009 - With none, each caption stays where it lies.
     extension: str | None = None
+    keep_time: bool = False
 
 
 class Album:
@@ -88,8 +92,11 @@ class Album:
             for change in changes:
                 refuse_read_only(change.file)
             for change in changes:
-                self._record.write(change, photo.path)
+                keep_time = change.keep_time or self.selection.keep_time or change.new == change.old
+                self._record.write(replace(change, keep_time=keep_time), photo.path)
                 folders.note(change.file)
+                if change.remark:
+                    log.warning("%s: %s", change.file, change.remark)
             return [self._record.history(change.file)[0].id for change in changes]
 
     def undo(self, key: str, steps: Sequence[int], folders: Folders) -> None:

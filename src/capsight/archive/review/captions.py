@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from capsight.archive.changes import Change, digest, whole
+from capsight.archive.changes import Change, whole
 from capsight.archive.record import Record
 from capsight.archive.review.folders import Folders
-from capsight.archive.text_sidecars import Parts, reviewed
+from capsight.archive.text_sidecars import Parts
 from capsight.archive.words import Replacing, Review, Words
 from capsight.archive.xmp.destination import Xmp, holdings_of
 from capsight.archive.xmp.fields import TEXT_FIELDS
@@ -36,6 +36,7 @@ class Stored:
     in_xmp: str = ""
     places: Places = Places()  # noqa: RUF009 - It is immutable.
     caption: str = ""  # The one of the two that is shown.
+    is_capsights: bool = False  # Capsight wrote it, so a model may say the same again.
     review: Review | None = None
     note: Mapping[str, Any] | None = None  # What `review` noted when it last saved.
 
@@ -50,15 +51,18 @@ def read_stored(photo: Path, folders: Folders, record: Record, asked: Places) ->
     folders.confine(photo)
     file = folders.text_of(photo)
     content, text = _read_sidecar(file)
-    entry = reviewed(record, file, content) if content else None
+    entry = record.origin(file, content) if content and record.has_size(len(content)) else None
+    note = entry.note.get("review") if entry else None
     held = _holdings(photo, is_needed=bool(asked.xmp))
     in_xmp, mark, place = _read_xmp(photo, held) if held else ("", None, None)
-    stored = Stored(content, text, in_xmp, Places(bool(text or entry), place))
+    if text and in_xmp not in " ".join(text.split()):
+        place = None  # It is another caption, which the user does not see and so cannot mean.
+    places = Places(bool(text or note), place)
+    stored = Stored(content, text, in_xmp, places, is_capsights=bool(entry or place))
     only_xmp = asked.xmp and not asked.sidecar
     if stored.places.sidecar and not (only_xmp and in_xmp):
-        if not entry or entry.after != digest(content) or only_xmp:
+        if not note or only_xmp:
             return replace(stored, caption=text)
-        note = entry.note["review"]
         return replace(stored, caption=text, review=Review(note["mark"]), note=note)
     if asked.sidecar and not asked.xmp:
         return replace(stored, caption=in_xmp)
@@ -88,10 +92,7 @@ def changes_for(
                 "stay. Start `review` with --sidecar to save a caption beside it."
             )
         changes += plan.changes
-    return [
-        replace(c, note={**c.note, "review": note}, keep_time=c.keep_time or c.new == c.old)
-        for c in changes
-    ]
+    return [replace(change, note={**change.note, "review": note}) for change in changes]
 
 
 def _read_sidecar(file: Path) -> tuple[bytes | None, str]:

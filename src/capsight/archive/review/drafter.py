@@ -30,6 +30,7 @@ class Drafter:
         self._loading, self._wanted = Lock(), list[str]()
         self._awake, self._stopped = Event(), Event()
         self._thread = Thread(target=self._work, daemon=True)
+        self._rates = False
         self.error = ""  # Why there are no more drafts.
 
     def pipeline(self) -> Pipeline:
@@ -46,7 +47,9 @@ class Drafter:
     def is_loading(self) -> bool:
         return self._loading.locked()
 
-    def start(self) -> None:
+    def start(self, rates: bool) -> None:
+        """With `rates`, it then describes again what Capsight captioned, for the confidence."""
+        self._rates = rates
         self._thread.start()
 
     def stop(self) -> None:
@@ -78,9 +81,10 @@ class Drafter:
 
     def _next(self) -> list[Photo]:
         photos = self._album.photos
-        ordered = chain(map(photos.get, self._wanted), list(photos.values()))
-        waiting = (photo for photo in ordered if photo and photo.is_waiting)
-        return list({photo.id: photo for photo in islice(waiting, AT_ONCE)}.values())
+        ordered = [*filter(None, map(photos.get, self._wanted)), *list(photos.values())]
+        waiting = (photo for photo in ordered if photo.is_waiting)
+        unrated = (photo for photo in ordered if self._rates and photo.is_unrated)
+        return list({p.id: p for p in islice(chain(waiting, unrated), AT_ONCE)}.values())
 
     def _draft(self, photos: list[Photo]) -> None:
         pipeline, folders = self.pipeline(), self._album.folders()

@@ -24,6 +24,7 @@ class Folders:
         self._roots = tuple(os.path.join(p.resolve(), "") for p in paths if p.is_dir())  # noqa: PTH118
         self._named = {path for path in paths if not path.is_dir()}
         self._listed, self._owners = cache(_entries), cache(self._owners_in)
+        self._files: dict[Path, list[Path]] = {}
         self._is_inside = cache(lambda path: f"{path.resolve()}{os.sep}".startswith(self._roots))
 
     def photos(self, exclude: Sequence[str]) -> list[Path]:
@@ -53,26 +54,32 @@ class Folders:
                 raise CapsightError(f"{file} is not a file")
 
     def text_of(self, photo: Path) -> Path:
-        """The sidecar that `train` reads. Of a.jpg and a.png, the second has a.png.txt."""
-        listed, stems = self._listed(photo.parent), [photo.name]
-        if self._owners(photo.parent).get(photo.stem, photo.name) == photo.name:
-            stems.append(photo.stem)
-        names = (stem + extension for extension in self._extensions for stem in stems)
-        new = stems[-1] + self._new_extension
-        return photo.with_name(next(filter(listed.__contains__, names), new))
+        return self.files_of(photo)[1]
 
     def files_of(self, photo: Path) -> list[Path]:
         """The photo, its text sidecar, and the XMP sidecars that it has."""
-        listed = self._listed(photo.parent)
-        return [photo, self.text_of(photo), *(f for f in sidecar_names(photo) if f.name in listed)]
+        if photo not in self._files:
+            listed = self._listed(photo.parent)
+            xmp = (file for file in sidecar_names(photo) if file.name in listed)
+            self._files[photo] = [photo, photo.with_name(self._text_name(photo, listed)), *xmp]
+        return self._files[photo]
 
     def note(self, file: Path) -> None:
         """Of a file that was made after its folder was listed."""
         self._listed(file.parent).add(file.name)
+        self._files.clear()
 
     def stamps(self, photo: Path) -> tuple[str, ...]:
         """One for each of its files. They differ whenever a file was touched."""
         return tuple(map(_stamp, self.files_of(photo)))
+
+    def _text_name(self, photo: Path, listed: set[str]) -> str:
+        """The sidecar that `train` reads. Of a.jpg and a.png, the second has a.png.txt."""
+        stems = [photo.name]
+        if self._owners(photo.parent).get(photo.stem, photo.name) == photo.name:
+            stems.append(photo.stem)
+        names = (stem + extension for extension in self._extensions for stem in stems)
+        return next(filter(listed.__contains__, names), stems[-1] + self._new_extension)
 
     def _owners_in(self, folder: Path) -> dict[str, str]:
         names = sorted(filter(is_photo_name, self._listed(folder)), reverse=True)

@@ -40,6 +40,10 @@ class Photo:
         return not (self.has_caption or self.draft or self.error)
 
     @property
+    def is_unrated(self) -> bool:
+        return self.stored.is_capsights and not (self.stored.review or self.draft or self.error)
+
+    @property
     def rating(self) -> dict[str, Any]:
         """The model's confidence and doubts, while the caption is still the one that they rate."""
         if self.stored.review is Review.CHECKED:

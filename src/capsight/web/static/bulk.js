@@ -33,7 +33,10 @@ function bulkDialog(id, plan) {
     const { change, label } = plan();
     const changing = candidates().filter((photo) => change(photo.caption) !== photo.caption);
     submit.ariaDisabled = String((isSaving = true));
-    await changeAll(changing, change, `${label} in ${counted(changing.length, "caption")}`, (text) => (count.textContent = text));
+    await changeAll(changing, change, `${label} in ${counted(changing.length, "caption")}`, (progress) => {
+      if (!dialog.open) throw new Error("It was stopped.");
+      count.textContent = `${progress} Close stops it.`;
+    });
     isSaving = false;
     dialog.close();
   };

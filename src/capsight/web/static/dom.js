@@ -14,7 +14,8 @@ export const literal = (text) => text.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&");
 
 // Scripts without spaces have no edges between their words.
 const LETTER = String.raw`(?![\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}])[\p{L}\p{M}\p{N}_]`;
-export const asWords = (pattern) => `(?:(?<!${LETTER})|(?!${LETTER}))(?:${pattern})(?:(?!${LETTER})|(?<!${LETTER}))`;
+export const WORD_START = `(?:(?<!${LETTER})|(?!${LETTER}))`;
+export const asWords = (pattern) => `${WORD_START}(?:${pattern})(?:(?!${LETTER})|(?<!${LETTER}))`;
 
 // A screen reader would read the same text again each time that it is set.
 export function setText(node, text) {

@@ -27,6 +27,7 @@ function showPicture(photo) {
   const [picture, large] = [byId("picture"), store.picture(photo, true)];
   if (picture.source === large) return;
   picture.source = large;
+  byId("no-picture").hidden = true;
   picture.removeAttribute("src"); // Or the last photo would stand above this caption.
   if (!large) return;
   picture.src = store.picture(photo);
@@ -51,8 +52,8 @@ function draw() {
   const photo = view.current;
   byId("editor").hidden = !photo;
   if (!photo) byId("photos").classList.remove("editing");
-  if (photo !== shown) closeSuggestions();
   const isOther = photo !== shown;
+  if (isOther) closeSuggestions();
   if (!(shown = photo)) return;
   const text = textOf(photo);
   // A save trims the text, but the space just typed must stay.
@@ -65,6 +66,8 @@ function draw() {
   const saved = photo.unsaved ? (photo.unsaved.error ? "Not saved" : "Saving…") : text && store.savedAs(photo);
   setText(byId("saved"), [counted([...text].length, "character"), saved].filter(Boolean).join(" · "));
   for (const id of ["accept", "copy", "look"]) byId(id).ariaDisabled = !text.trim();
+  // The focus stays where it is, so a screen reader would not tell of the new photo.
+  if (isOther && byId("editor").contains(document.activeElement)) setText(byId("spoken"), `${photo.name}. ${text} ${noteOf(photo)}`);
   showPicture(photo);
   showProblem(photo);
 }
@@ -136,7 +139,11 @@ onChange(draw);
 caption.oninput = () => type(shown, caption.value);
 // Another window taking the focus is no reason to save an empty caption.
 caption.onblur = () => document.activeElement !== caption && shown && finish(shown);
-byId("picture").onerror = ({ target }) => target.removeAttribute("src");
+byId("picture").onerror = ({ target }) => {
+  target.removeAttribute("src");
+  byId("no-picture").hidden = false;
+};
+byId("picture").onload = () => (byId("no-picture").hidden = true);
 byId("back").onclick = close;
 byId("previous").onclick = () => move(-1);
 byId("next").onclick = () => move(1);

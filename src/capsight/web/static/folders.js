@@ -40,7 +40,7 @@ async function scan() {
 
 export const store = {
   async open() {
-    byId("search").placeholder = "Search captions, or press Enter to search the photos too";
+    byId("search").placeholder = "Search captions and photos";
     await scan();
     poll();
   },

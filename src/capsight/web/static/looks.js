@@ -101,6 +101,7 @@ function keepUp() {
 
 export function toggleLooks() {
   setOpen(shown || !textOf(view.current).trim() ? null : view.current);
+  byId("photos").classList.add("editing");
   askAgain();
   keepUp();
 }

@@ -77,7 +77,7 @@ async function describe(id) {
     const { caption, confidence, doubts } = await json(upload("caption", file));
     await update(id, unlessTyped({ caption, confidence, doubts, state: "draft", error: "" }));
   } catch (error) {
-    await update(id, unlessTyped({ state: "failed", error: error.message }));
+    await update(id, unlessTyped({ state: "failed", error: error.message, mayPass: error instanceof Unreachable }));
     if (error instanceof Unreachable) say(error.message, true);
   }
 }
@@ -147,7 +147,7 @@ export const store = {
     records.sort((a, b) => a.added - b.added);
     const blobs = await Promise.all(records.map(({ id }) => storage.files(id)));
     records.forEach((record, place) => show(record, blobs[place], true));
-    work();
+    await store.retry(records.filter(({ mayPass }) => mayPass)); // Leaving the page breaks requests off too.
   },
   save: (edits) =>
     Promise.all(edits.map(({ id, version, caption, checked }) => {

@@ -2,7 +2,7 @@
 // The order changes only when the user asks, so that nothing moves under their hands.
 
 import { changed, isChecked, isRated, onChange, photos, problemOf, store, textOf } from "./album.js";
-import { byId, counted, say, sleep } from "./dom.js";
+import { WORD_START, byId, counted, literal, say, sleep } from "./dom.js";
 import { finish } from "./edits.js";
 
 const FILTERS = { all: () => true, open: (photo) => !isChecked(photo), checked: isChecked, problems: problemOf };
@@ -19,9 +19,9 @@ const places = new Map(); // Where removed photos stood, for undo.
 const rank = (photo) => (isRated(photo) ? photo.confidence : (UNRATED[photo.state] ?? 2));
 
 function arranged() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = byId("search").value.split(/\s+/).filter(Boolean).map((word) => new RegExp(WORD_START + literal(word), "iu"));
   const allowed = [...photos.values()].filter(FILTERS[byId("filter").value]);
-  const hasWords = (photo) => words.every((word) => `${textOf(photo)} ${photo.name}`.toLowerCase().includes(word));
+  const hasWords = (photo) => words.every((word) => word.test(textOf(photo)) || word.test(photo.name.replaceAll("_", " ")) || word.test(photo.name));
   const order = byId("order").value === "name" ? (a, b) => byName(a.name, b.name) : (a, b) => rank(a) - rank(b);
   const rest = allowed.filter((photo) => alike.has(photo.id) && !hasWords(photo));
   return [...allowed.filter(hasWords).sort(order), ...rest.sort((a, b) => alike.get(a.id) - alike.get(b.id))];
@@ -125,7 +125,8 @@ byId("search").oninput = () => {
   searches += 1;
   alike = new Map();
   arrange();
-  say(byId("search").value ? `${counted(view.shown.length, "caption")} with those words.` : "");
+  const more = store.search ? " Press Enter to search what the photos show." : "";
+  say(byId("search").value ? `${counted(view.shown.length, "photo")} with those words.${more}` : "");
 };
 byId("search-form").onsubmit = (event) => {
   event.preventDefault();
