@@ -50,20 +50,30 @@ def folder(tmp_path):
     return folder
 
 
-@pytest.fixture(scope="package")
-def browser():
+@pytest.fixture(scope="module")
+def tab():
+    """Shared, since a new one takes longer than most tests."""
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        tab = playwright.chromium.launch(executable_path=chromium).new_context().new_page()
+        tab.on("dialog", lambda dialog: dialog.accept())
+        tab.problems = problems = []
+        tab.context.on("weberror", lambda error: problems.append(error.error))
+        tab.context.on("request", lambda r: "http://127.0.0.1:" in r.url or problems.append(r.url))
+        yield tab
 
 
 @pytest.fixture
-def page(browser):
+def page(tab):
     """It must raise no error, and ask no other host."""
-    context, problems = browser.new_context(viewport={"width": 1200, "height": 800}), []
-    context.on("weberror", lambda error: problems.append(error.error))
-    context.on("request", lambda r: "http://127.0.0.1:" in r.url or problems.append(r.url))
-    yield context.new_page()
-    context.close()
-    assert not problems
+    tab.set_viewport_size({"width": 1200, "height": 800})
+    tab.emulate_media(color_scheme="light")
+    tab.problems.clear()
+    yield tab
+    stored = {"origin": tab.evaluate("origin"), "storageTypes": "all"}
+    for other in tab.context.pages[1:]:
+        other.close()
+    tab.goto("about:blank")
+    tab.context.new_cdp_session(tab).send("Storage.clearDataForOrigin", stored)
+    assert not tab.problems

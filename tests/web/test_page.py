@@ -76,8 +76,8 @@ def test_corrections_outlive_a_change_on_the_disk_and_a_reload(page, scripted, f
 
 
 def test_a_browser_that_keeps_nothing_warns_and_still_downloads(page, scripted, tmp_path):
-    page.add_init_script("IDBObjectStore.prototype.put = function () { this.transaction.abort() }")
     visit(page, scripted)
+    page.evaluate("void (IDBObjectStore.prototype.put = function () { this.transaction.abort() })")
     give(page, COLOURS)
     expect(page.locator("#progress")).to_contain_text("3 of 3 captioned. This browser cannot keep")
     correct(page, "red.jpg", "Mine.")

@@ -94,7 +94,7 @@ def _events(response: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Clients build the answer up from these, so each step must be there."""
     [message] = response["output"]
     [part] = message["content"]
-    begun = {**response, "status": "in_progress", "output": [], "usage": None}
+    begun: dict[str, Any] = {**response, "status": "in_progress", "output": [], "usage": None}
     place = {"item_id": message["id"], "output_index": 0, "content_index": 0}
     empty = {**message, "status": "in_progress", "content": []}
     yield "response.created", {"response": begun}
