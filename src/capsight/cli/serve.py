@@ -50,5 +50,6 @@ def serve(
             from capsight.web.search import search_routes
 
             warn_of(archive.index())
+            archive.search("a photo")  # So that no client waits for the text tower.
             app.include_router(search_routes(archive, has_key=bool(api_key)))
         listening.run(app, host, listener)

@@ -12,5 +12,5 @@ def cache_folder() -> Path:
 
 
 def data_folder() -> Path:
-    """What cannot be made again, such as the record for `undo`."""
+    """What cannot be made again, or not cheaply: the record for `undo`, the search index."""
     return Path(os.environ.get("CAPSIGHT_DATA") or user_data_path("capsight"))

@@ -11,6 +11,9 @@ from PIL import Image
 from support import capsight, sample_photo
 
 from capsight import Archive, CapsightError
+from capsight.archive.search.archive import _query_encoder
+from capsight.archive.search.query_encoder import QueryEncoder
+from capsight.errors import DownloadError
 
 
 def names(matches):
@@ -147,3 +150,12 @@ def test_only_the_given_paths_are_searched(photos):
     assert len(Archive([photos, photos / "1.jpg", photos]).find("cat")) == 4
     with pytest.raises(CapsightError, match="at least one"):
         Archive(photos).find("cat", top=0)
+
+
+def test_a_chinese_query_gains_from_the_second_encoder_and_works_without_it(monkeypatch):
+    def offline():
+        raise DownloadError("no network")
+
+    english, both = _query_encoder()("a cup of coffee"), _query_encoder()("一杯咖啡")
+    monkeypatch.setattr("capsight.vision.sentence_encoder.SentenceEncoder", offline)
+    assert both @ english > QueryEncoder()("一杯咖啡") @ english > 0.7

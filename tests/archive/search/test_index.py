@@ -6,9 +6,11 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from archive.tools import state
+from drawings import lettering
 from support import capsight, sample_photo, spawn
 
 from capsight import Archive
@@ -151,6 +153,16 @@ def test_caption_fills_the_index(photos, spied):
     assert sql("SELECT written FROM photo_terms") == [("0",)]
 
 
+@pytest.mark.usefixtures("_loaded")
+def test_a_captioned_document_has_its_draft_and_is_read_whole_later(tmp_path, spied):
+    lettering(("Invoice", 30), ("Order 4711", 16), size=(320, 200)).save(tmp_path / "a.png")
+    capsight("caption", tmp_path).ok()
+    assert list(Archive(tmp_path).drafts()) == [str(tmp_path / "a.png")]
+    assert Archive(tmp_path).find("4711") == Archive(tmp_path).find("4711")
+    assert spied["computed"] == ["a.png"]
+    assert "4711" in sql("SELECT read FROM photo_terms")[0][0]
+
+
 def test_another_models_embedding_stays_out(photos, classic):
     capsight("caption", photos, "--model", classic).ok()
     assert not list(data_folder().iterdir())
@@ -161,3 +173,11 @@ def test_a_search_imports_no_torch(photos):
     run = subprocess.run([sys.executable, "-c", code, photos / "0.jpg"], capture_output=True)
     assert b"onnxruntime" in run.stdout.split()
     assert not {b"torch", b"transformers"} & set(run.stdout.split())
+
+
+@pytest.mark.parametrize("fault", [OSError(5, "Input/output error"), MemoryError()], ids=repr)
+def test_a_passing_fault_is_not_held_against_a_photo(photos, monkeypatch, fault):
+    with monkeypatch.context() as patch:
+        patch.setattr("capsight.io.images._decode", Mock(side_effect=fault))
+        assert len(Archive(photos).index()) == 4
+    assert not Archive(photos).index()

@@ -7,7 +7,6 @@ from threading import Lock, Thread
 
 from capsight.archive.review.photos import Draft, id_of, printable
 from capsight.archive.search import Archive
-from capsight.archive.search.scanning import scan
 from capsight.errors import CapsightError
 
 log = logging.getLogger(__name__)
@@ -16,24 +15,16 @@ MOST_MATCHES = 500
 PATIENCE = 0.5  # Seconds, in which an index that is up to date says so.
 
 
-class _Scanned(Archive):
-    """Knows the photos that the index has already, and adds none."""
-
-    def __init__(self, paths: Sequence[Path], exclude: Sequence[str]) -> None:
-        super().__init__(paths, exclude)
-        self._scan = scan(self._database, paths, exclude)
-
-
 class Finder:
     def __init__(self, paths: Sequence[Path], exclude: Sequence[str]) -> None:
-        self.archive, self._selection = Archive(paths, exclude), (paths, exclude)
+        self.archive = Archive(paths, exclude)
         self._indexer: Thread | None = None
         self._starting, self._error = Lock(), ""
 
     def drafts(self) -> dict[Path, Draft]:
         """What the model said in earlier runs. The review can do without."""
         try:
-            found = _Scanned(*self._selection).drafts()
+            found = self.archive.drafts()
         except CapsightError as error:
             log.warning("The confidence of earlier captions is not known: %s", error)
             return {}

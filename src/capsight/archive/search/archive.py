@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, TypeAlias
 from capsight.archive.search import dates, ranking
 from capsight.archive.search.catalogue import Catalogue
 from capsight.archive.search.database import LISTED, Database, Draft, listed
-from capsight.archive.search.duplicates import duplicate_groups
 from capsight.archive.search.features import Extractor
 from capsight.archive.search.indexing import add_description, add_photo
 from capsight.archive.search.query import Query
+from capsight.archive.search.query_encoder import QueryEncoder
 from capsight.archive.search.ranking import Match
 from capsight.archive.search.scanning import Entry, Scan, prune, scan
 from capsight.errors import PhotoError
@@ -24,15 +24,14 @@ from capsight.io.images import Photo
 from capsight.io.streaming import in_threads, path_of
 from capsight.progress import progress_bar
 from capsight.runtime.sessions import thread_count
-from capsight.vision.dual_encoder import SIGLIP_2, TextEncoder
-from capsight.vision.embeddings import unit
+from capsight.vision.dual_encoder import SIGLIP_2
 
 if TYPE_CHECKING:
     from capsight.captioning.pipeline import Description
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
-_extractor, _text_encoder = cache(Extractor), cache(TextEncoder)  # One of each in a process.
+_extractor, _query_encoder = cache(Extractor), cache(QueryEncoder)  # One of each in a process.
 
 
 class Archive:
@@ -90,7 +89,7 @@ class Archive:
         if not len(photos := self._photos()):
             return []
         if asked.image is None:
-            vector, least = unit(_text_encoder()(asked.prompts).sum(0)), ranking.FITS
+            vector, least = _query_encoder()(asked.text), ranking.FITS
         else:
             vector, least = _extractor().embed(asked.image), ranking.FITS_LIKENESS
         words = ranking.word_matches(photos, asked.text)
@@ -105,6 +104,8 @@ class Archive:
 
     def duplicates(self) -> list[list[str]]:
         """Groups of copies and near copies, each with its largest file first."""
+        from capsight.archive.search.duplicates import duplicate_groups
+
         self.index()
         return duplicate_groups(self._photos())
 
@@ -126,11 +127,12 @@ class Archive:
             add_description(self._database, photo, said)
 
     def drafts(self) -> dict[str, Draft]:
-        """What `remember` has kept of the indexed photos, by path."""
+        """What `remember` has kept of the photos here, by path. It indexes nothing."""
+        found = scan(self._database, self._paths, self._exclude)
         rows = self._database.rows(
             "SELECT folder, name, caption, confidence, doubts FROM photos JOIN images "
             f"ON images.id = image JOIN drafts USING (digest) WHERE photos.id IN {LISTED}",
-            listed((found := self._scan).photos[:]),
+            listed([*found.photos, *found.incomplete]),
         )
         return {
             str(found.folders[folder] / os.fsdecode(name)): Draft(caption, sure, json.loads(doubts))

@@ -26,7 +26,7 @@ MOST_LINES, LEAST_CONFIDENCE = 150, 0.3
 class Features(NamedTuple):
     embedding: Floats  # [D]
     thumbnail: bytes  # THUMBNAIL² greys, which tell a copy from a look-alike.
-    text: str
+    text: str | None  # None if it is still to be read.
 
 
 class Extractor:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from capsight.archive.search.database import Database
 from capsight.archive.search.features import SOME_TEXT, THUMBNAIL_FROM, Features, thumbnail
 from capsight.archive.search.metadata import read_metadata, sidecars_beside
-from capsight.archive.search.scanning import Entry, sidecars_stamp, stamp
+from capsight.archive.search.scanning import UNREAD, Entry, sidecars_stamp, stamp
 from capsight.archive.search.space import space
 from capsight.archive.search.terms import indexed
 from capsight.errors import PhotoError
@@ -29,25 +29,28 @@ def add_photo(
         try:
             image = _image(database, photo, entry, before, extract)
         except PhotoError as error:
-            if stamp(photo) == before and not isinstance(error.__cause__, MemoryError):
+            cause = error.__cause__
+            may_pass = isinstance(cause, MemoryError) or getattr(cause, "errno", None)
+            if stamp(photo) == before and not may_pass:
                 _store(database, entry, stamp(photo, failed=True), "", error=str(error))
             raise
         written, generated, taken, is_dated = read_metadata(photo, entry.sidecars)
-    except OSError as error:  # A disk's fault may pass, so it is not stored.
+    except OSError as error:
         raise PhotoError(error.strerror or str(error)) from error
     with database.transaction():
-        number = _store(database, entry, before, beside, image, taken, is_dated)
         [(read, caption, keywords)] = database.rows(
             "SELECT text, caption, keywords FROM images JOIN features ON image = id "
             "LEFT JOIN drafts USING (digest) WHERE id = ?",
             image,
         )
+        beside = UNREAD if read is None else beside
+        number = _store(database, entry, before, beside, image, taken, is_dated)
         if caption:  # A text sidecar does not say who wrote it, but the draft in it is no person's.
             generated.append(f"{caption} {keywords}")
             drafted = {"", *keywords.split(", ")}
             parts = (p.strip() for text in written for p in text.replace(caption, "").split(","))
             written = [part for part in parts if part not in drafted]
-        columns = [photo.stem, *written], generated, [read]
+        columns = [photo.stem, *written], generated, [read or ""]
         database.rows(
             "REPLACE INTO photo_terms (rowid, written, generated, read) VALUES (?, ?, ?, ?)",
             *(number, *(indexed(" ".join(texts)) for texts in columns)),
@@ -56,33 +59,31 @@ def add_photo(
 
 
 def add_description(database: Database, photo: Path, said: "Description") -> None:
-    """Keeps a caption, and with it the embedding, unless the photo's text needs a closer look."""
+    """Keeps a caption and its embedding. A captioner reads headings, and search needs all text."""
     assert said.embedding is not None
     embedding, digest = said.embedding, _digest(photo)
     words = json.dumps(said.doubts or []), ", ".join(said.keywords or [])
     row = digest, said.caption, said.confidence, *words
     with database.transaction():
         database.rows("REPLACE INTO drafts VALUES (?, ?, ?, ?, ?)", *row)
-    is_known = database.value("SELECT id FROM images WHERE digest = ?", digest)
-    if is_known or space().text_score(embedding) < SOME_TEXT:
 
-        def features(photo: Path) -> Features:
-            return Features(
-                embedding, thumbnail(open_photo(photo, THUMBNAIL_FROM)), said.text or ""
-            )
+    def features(photo: Path) -> Features:
+        text = None if space().text_score(embedding) >= SOME_TEXT else said.text or ""
+        return Features(embedding, thumbnail(open_photo(photo, THUMBNAIL_FROM)), text)
 
-        entry = Entry(database.folder_id(photo.parent), photo.name, sidecars_beside(photo))
-        add_photo(database, photo, entry, features)
+    entry = Entry(database.folder_id(photo.parent), photo.name, sidecars_beside(photo))
+    add_photo(database, photo, entry, features)
 
 
 def _image(
     database: Database, photo: Path, entry: Entry, before: str, extract: Callable[[Path], Features]
 ) -> int:
-    unchanged = "SELECT image FROM photos WHERE folder = ? AND name = ? AND stamp = ?"
-    if known := database.value(unchanged, entry.folder, os.fsencode(entry.name), before):
+    whole = "SELECT image FROM features JOIN images ON images.id = image WHERE text NOTNULL AND"
+    unchanged = "(SELECT image FROM photos WHERE folder = ? AND name = ? AND stamp = ?)"
+    place = entry.folder, os.fsencode(entry.name), before
+    if known := database.value(f"{whole} image = {unchanged}", *place):
         return known
-    by_digest, digest = "SELECT id FROM images WHERE digest = ?", _digest(photo)
-    if known := database.value(by_digest, digest):
+    if known := database.value(f"{whole} digest = ?", digest := _digest(photo)):
         return known
     embedding, picture, text = extract(photo)
     if stamp(photo) != before:  # Or one content would get another's embedding, for good.
@@ -90,9 +91,13 @@ def _image(
     with database.transaction():
         row = digest, space().code(embedding)
         database.rows("INSERT OR IGNORE INTO images (digest, code) VALUES (?, ?)", *row)
-        image = database.value(by_digest, digest)
+        image = database.value("SELECT id FROM images WHERE digest = ?", digest)
         values = image, embedding.astype("<f2").tobytes(), picture, text
-        database.rows("INSERT OR IGNORE INTO features VALUES (?, ?, ?, ?)", *values)
+        database.rows(
+            "INSERT INTO features VALUES (?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET text = coalesce(text, ?4)",
+            *values,
+        )
     return image
 
 

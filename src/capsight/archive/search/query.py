@@ -49,12 +49,6 @@ class Query:
             )
         return cls(text, None if like is None else _opened(like), start, end)
 
-    @property
-    def prompts(self) -> list[str]:
-        """Stops and commas would cost two points of recall. The second steadies single words."""
-        bare = " ".join(re.sub(r"(?<!\d)[.,]|[.,](?!\d)|[。，]", " ", self.text).split())
-        return [bare, f"this is a photo of {bare}."]
-
 
 def _opened(photo: Photo) -> Image:
     try:

@@ -16,6 +16,8 @@ from capsight.io.discovery import photo_folders
 # A photo that could not be read is tried again once one of these is installed.
 _DECODERS = " ".join(filter(find_spec, ["pillow_heif", "pillow_jxl", "rawpy"]))
 
+UNREAD = "text unread"  # In place of the sidecars' stamp, so that the photo stays pending.
+
 
 class Entry(NamedTuple):
     """A photo's place."""
@@ -29,6 +31,8 @@ class Entry(NamedTuple):
 class Scan:
     folders: dict[int, Path] = field(default_factory=dict)  # As the user spelt them.
     photos: "array[int]" = field(default_factory=lambda: array("q"))  # Those that are up to date.
+    # The pending ones that the index has with this content, but not with all their words.
+    incomplete: list[int] = field(default_factory=list)
     pending: list[Entry] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)  # By path.
 
@@ -71,6 +75,7 @@ def scan(database: Database, paths: Sequence[Path], exclude: Sequence[str] = ())
                 found.photos.append(photo)
             else:
                 found.pending.append(Entry(number, name, beside))
+                found.incomplete += [photo] if is_same else []
         if gone := [row[0] for name, row in rows.items() if not os.path.lexists(prefix + name)]:
             database.forget(gone)
     return found

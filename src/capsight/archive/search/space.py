@@ -1,4 +1,4 @@
-"""Fixed directions among SigLIP 2's embeddings, which `recipes/search.py` makes, and bit codes.
+"""Fixed directions among SigLIP 2's embeddings, which `recipes/search` makes, and bit codes.
 
 A code has a bit for each of an embedding's values, so a million fit in 96 MB. It only shortlists:
 scores come from the embeddings.
@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 from capsight.runtime.model_folder import BUILT_IN
 from capsight.vision.embeddings import Floats
 
-FILE = BUILT_IN / "search.safetensors"
+FILE = BUILT_IN / "search/space.safetensors"
 WIDTH = 768
 WORDS = WIDTH // 64
 _BLOCK = 2**15  # Codes at a time, so that the work stays in the CPU's cache.

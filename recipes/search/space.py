@@ -1,4 +1,4 @@
-"""Makes `built_in/search.safetensors`. usage: python recipes/search.py COCO_UNLABELED_FOLDER
+"""Makes the fixed directions of search. usage: python recipes/search/space.py COCO_PHOTOS
 
 Stored indexes hold codes that were made with `mean`, so a change to it needs a migration.
 """
