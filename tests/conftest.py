@@ -11,6 +11,8 @@ from support import make_coco
 import capsight
 from capsight.captioning.pipeline import Pipeline
 
+# Two workers share the cores, so an idle thread of torch must not spin on one.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

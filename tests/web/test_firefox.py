@@ -6,10 +6,11 @@ import tarfile
 
 import pytest
 from axe_playwright_python.base import AXE_SCRIPT
-from marionette_driver import By, Wait, errors
-from marionette_driver.keys import Keys
-from marionette_driver.marionette import Marionette
 from web.scripted import picture, running
+
+driver = pytest.importorskip("marionette_driver", reason="needs telnetlib, which Python 3.13 lacks")
+By, Wait, errors = driver.By, driver.Wait, driver.errors
+Keys, Marionette = driver.keys.Keys, driver.marionette.Marionette
 
 
 @pytest.fixture(scope="module")
