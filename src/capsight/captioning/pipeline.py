@@ -12,6 +12,7 @@ from PIL.Image import Image
 from capsight.errors import CapsightError, PhotoError
 from capsight.io.images import Photo, as_photos, open_photo
 from capsight.io.streaming import in_batches, in_threads, path_of
+from capsight.io.text import require_utf8
 
 BATCH = 8
 Style: TypeAlias = Literal["alt", "detailed", "tags"]
@@ -37,8 +38,7 @@ class CaptionOptions:
             raise CapsightError(f"The style is one of {', '.join(styles)}, not {self.style!r}.")
         words = () if isinstance(self.keywords, bool) else self.keywords or ()
         for text in filter(None, [self.prefix, self.context, self.prompt, self.language, *words]):
-            if re.search("[\ud800-\udfff]", text):  # Bytes of another encoding, as argv has them.
-                raise CapsightError(f"{text!a} is not valid UTF-8. Check the terminal's encoding.")
+            require_utf8(text)
 
     @property
     def translated(self) -> bool:

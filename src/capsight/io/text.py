@@ -1,5 +1,6 @@
 """Users' text and JSON files, with errors that name the file."""
 
+import re
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,3 +48,8 @@ def read_head(path: Path) -> str:
             return file.read(100_000)
     except OSError as error:
         raise CapsightError(f"{path}: {error.strerror}") from error
+
+
+def require_utf8(text: str) -> None:
+    if re.search("[\ud800-\udfff]", text):  # Bytes of another encoding, as argv has them.
+        raise CapsightError(f"{text!a} is not valid UTF-8. Check the terminal's encoding.")

@@ -16,7 +16,8 @@ from capsight.archive.changes import digest, read_if_there, refuse_read_only, re
 from capsight.archive.record import Entry, Record, open_record
 from capsight.archive.review.captions import Places, Stored, changes_for, read_stored
 from capsight.archive.review.folders import Folders
-from capsight.archive.review.photos import Draft, Photo, id_of, printable
+from capsight.archive.review.photos import Photo, id_of, printable
+from capsight.archive.search import Draft
 from capsight.archive.text_sidecars import TextSidecar
 from capsight.archive.words import Review
 from capsight.errors import CapsightError

@@ -8,7 +8,8 @@ from pathlib import Path
 from threading import Event, Lock, Thread
 
 from capsight.archive.review.album import Album
-from capsight.archive.review.photos import Draft, Photo, printable
+from capsight.archive.review.photos import Photo, printable
+from capsight.archive.search import Draft
 from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
 from capsight.errors import CapsightError, PhotoError
 
@@ -96,7 +97,7 @@ class Drafter:
             if isinstance(said, PhotoError):
                 self._add(photo, None, str(said))
                 continue
-            self._add(photo, Draft(said.caption, said.confidence, said.doubts))
+            self._add(photo, Draft(said.caption, said.confidence, said.doubts or []))
             try:
                 self._remember(photo.path, said)
             except (CapsightError, OSError) as error:

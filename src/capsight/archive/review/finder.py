@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from threading import Lock, Thread
 
-from capsight.archive.review.photos import Draft, id_of, printable
-from capsight.archive.search import Archive
+from capsight.archive.review.photos import id_of, printable
+from capsight.archive.search import Archive, Draft
 from capsight.errors import CapsightError
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class Finder:
         except CapsightError as error:
             log.warning("The confidence of earlier captions is not known: %s", error)
             return {}
-        return {Path(path): Draft(d.caption, d.confidence, d.doubts) for path, d in found.items()}
+        return {Path(path): draft for path, draft in found.items()}
 
     def expire(self) -> None:
         """The folders have been read again, so the next search looks for new photos too."""

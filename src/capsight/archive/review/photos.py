@@ -2,21 +2,13 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from capsight.archive.review.captions import Stored
+from capsight.archive.search import Draft
 from capsight.archive.words import Review
-
-
-class Draft(NamedTuple):
-    """What a model said of a photo."""
-
-    caption: str
-    confidence: float
-    doubts: Sequence[str] | None
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,7 @@ class Photo:
         if self.stored.review is Review.CHECKED:
             return {}
         if self.draft and (not self.has_caption or self.draft.caption in self.stored.caption):
-            return {"confidence": self.draft.confidence, "doubts": list(self.draft.doubts or ())}
+            return {"confidence": self.draft.confidence, "doubts": self.draft.doubts}
         note = self.stored.note or {}
         return {key: note[key] for key in ("confidence", "doubts") if key in note}
 

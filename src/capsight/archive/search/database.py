@@ -47,7 +47,7 @@ LISTED = "(SELECT value FROM json_each(?))"  # Any number of ids, from `listed`.
 
 
 class Draft(NamedTuple):
-    """What a checked captioner said of an image."""
+    """What a captioner said of an image."""
 
     caption: str
     confidence: float

@@ -1,6 +1,5 @@
 """What is searched for, checked before any photo is indexed for it."""
 
-import re
 from dataclasses import dataclass
 from math import inf
 from typing import Self
@@ -12,6 +11,7 @@ from capsight.archive.search.features import LEAST_SIZE
 from capsight.errors import CapsightError, PhotoError
 from capsight.io.images import Photo, open_photo
 from capsight.io.streaming import path_of
+from capsight.io.text import require_utf8
 
 LONGEST = 1000  # Characters.
 
@@ -37,8 +37,7 @@ class Query:
             raise CapsightError("Give either words to search for, or a photo to find the like of.")
         if len(text) > LONGEST:
             raise CapsightError(f"A query may have {LONGEST} characters.")
-        if re.search("[\ud800-\udfff]", text):  # Bytes of another encoding, as argv has them.
-            raise CapsightError(f"{text!a} is not valid UTF-8. Check the terminal's encoding.")
+        require_utf8(text)
         if top < 1:
             raise CapsightError(f"Ask for at least one match, not {top}.")
         start = -inf if after is None else dates.limit(after)
