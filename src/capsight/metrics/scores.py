@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from capsight.metrics.intervals import Estimate, from_resamples
 from capsight.metrics.statistics import ORDERS, References
 from capsight.metrics.tokenizer import tokenize
 
@@ -26,19 +27,35 @@ class Scores:
 
     def intervals(self) -> dict[str, list[float]]:
         """95% intervals from resampling the photos. CIDEr's weights stay those of the whole set."""
-        count, random = len(self.statistics), np.random.default_rng(0)
-        sums = [
-            np.bincount(random.integers(count, size=count), minlength=count) @ self.statistics
-            for _ in range(RESAMPLES)
-        ]
-        bounds = np.percentile(_from_sums(np.array(sums), count), [2.5, 97.5], axis=0)
+        bounds = np.percentile(self._resampled(), [2.5, 97.5], axis=0)
         return dict(zip(SCORE_NAMES, bounds.T.tolist(), strict=True))
+
+    def minus(self, other: "Scores") -> dict[str, Estimate]:
+        """Each score's lead over another model's on the same photos, with a paired interval."""
+        ours, theirs, spreads = (
+            self.totals(),
+            other.totals(),
+            self._resampled() - other._resampled(),
+        )
+        return {
+            name: from_resamples(ours[name] - theirs[name], spread, len(self.statistics))
+            for name, spread in zip(SCORE_NAMES, spreads.T, strict=True)
+        }
 
     def summary(self) -> dict[str, Any]:
         return {**self.totals(), "count": len(self.statistics), "intervals": self.intervals()}
 
     def photo_ciders(self) -> NDArray[np.float64]:
         return 100 * self.statistics[:, -1]
+
+    def _resampled(self) -> NDArray[np.float64]:
+        """[RESAMPLES, 6]. The draws depend on the count alone, so two models' rows are paired."""
+        count, random = len(self.statistics), np.random.default_rng(0)
+        sums = [
+            np.bincount(random.integers(count, size=count), minlength=count) @ self.statistics
+            for _ in range(RESAMPLES)
+        ]
+        return _from_sums(np.array(sums), count)
 
 
 class Scorer:

@@ -1,0 +1,52 @@
+"""Figures with their 95% intervals, in forms that stay honest on a handful of photos."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Z = 1.959964
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    interval: tuple[float, float] | None  # None where there is one photo alone.
+
+    @property
+    def sign(self) -> int:
+        """Of a difference. It is 0 unless the whole interval lies on one side of zero."""
+        low, high = self.interval or (0, 0)
+        return (low > 0) - (high < 0)
+
+    def __format__(self, form: str) -> str:
+        bounds = " to ".join(format(bound, form) for bound in self.interval or ())
+        return f"{self.value:{form}} ({bounds or 'no interval'})"
+
+
+def share(hits: NDArray[np.bool_]) -> Estimate:
+    """In percent, with Wilson's interval."""
+    count, found = len(hits), int(hits.sum())
+    centre = (found + Z**2 / 2) / (count + Z**2)
+    half = Z * math.sqrt(found * (count - found) / count + Z**2 / 4) / (count + Z**2)
+    return Estimate(100 * found / count, (100 * max(0, centre - half), 100 * min(1, centre + half)))
+
+
+def share_difference(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> Estimate:
+    """Of two shares of the same images, in points, with Agresti and Min's interval."""
+    gained, lost, count = int((ours & ~theirs).sum()), int((theirs & ~ours).sum()), len(ours) + 2
+    centre = (gained - lost) / count
+    half = Z * math.sqrt(gained + lost + 1 - (gained - lost) ** 2 / count) / count
+    bounds = 100 * max(-1, centre - half), 100 * min(1, centre + half)
+    return Estimate(100 * (gained - lost) / len(ours), bounds)
+
+
+def from_resamples(value: float, resampled: NDArray[np.float64], count: int) -> Estimate:
+    """Student's interval around a bootstrap's spread. Its percentiles would be too narrow."""
+    from scipy.special import stdtrit
+
+    if count < 2:
+        return Estimate(value, None)
+    half = float(stdtrit(count - 1, 0.975) * resampled.std() * math.sqrt(count / (count - 1)))
+    return Estimate(value, (value - half, value + half))
