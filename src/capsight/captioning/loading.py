@@ -51,11 +51,11 @@ def load(model: Model | None = None, *, speed: Speed = "normal") -> Pipeline | C
 
 
 def is_classifier(model: Model | None) -> bool:
-    return bool(model and not _is_writer(model) and ModelFolder.locate(model).is_classifier())
+    return bool(model and not _is_writer(model) and _locate(model).is_classifier())
 
 
 def is_checked(model: Model | None) -> bool:
-    return not model or _is_writer(model) or ModelFolder.locate(model).kind() == "checked"
+    return not model or _is_writer(model) or _locate(model).kind() == "checked"
 
 
 def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
@@ -65,7 +65,7 @@ def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
         return Pipeline(_default(speed))
     if _is_writer(model):
         return Pipeline(_checked(ModelFolder(CHECKED), speed, writer=str(model)))
-    return Pipeline(_captioner(ModelFolder.locate(model), speed))
+    return Pipeline(_captioner(_locate(model), speed))
 
 
 def load_torch_model(model: Model | None) -> "TorchModel":
@@ -75,6 +75,12 @@ def load_torch_model(model: Model | None) -> "TorchModel":
     folder = ModelFolder.locate(model or QUICK)
     folder.refuse_export()
     return _load(folder)
+
+
+def _locate(model: Model) -> ModelFolder:
+    """`default` names the default model, and the quick one never stands in for it."""
+    is_default = model == "default" and not Path(model).is_dir()
+    return ModelFolder(CHECKED) if is_default else ModelFolder.locate(model)
 
 
 def _default(speed: Speed) -> Captioner:

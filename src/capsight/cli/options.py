@@ -27,10 +27,8 @@ def columns(*chosen: str | None) -> dict[str, str]:
 
 
 Model = Annotated[str | None, Option(help="A model folder, or a Hugging Face repository of one.")]
-Captioner = Annotated[
-    str | None,
-    Option(help="quick, a model folder, a Hugging Face repository, or a model server's URL."),
-]
+CAPTIONERS = "default, quick, a model folder, a Hugging Face repository, or a model server's URL."
+Captioner = Annotated[str | None, Option(help=CAPTIONERS)]
 Speed = Annotated[
     Literal["exact", "normal", "fast"], Option(help="exact is float32; fast costs some quality.")
 ]
