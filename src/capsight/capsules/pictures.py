@@ -1,9 +1,12 @@
-"""Reconstructions, the paper's grid of capsule dimensions, and the confusion matrix."""
+"""Reconstructions, the paper's grid of capsule dimensions, confusions and mistakes."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from capsight.capsules.classifier import CapsuleRuntime
 from capsight.capsules.network import CLASS_CAPSULE_DIM
@@ -13,6 +16,7 @@ from capsight.vision.preprocessing import Pixels
 COLUMNS = 8
 STEPS = np.linspace(-0.25, 0.25, 11)  # The paper's.
 MOST_NAMED_CLASSES = 40
+MISTAKE_COLUMNS, LONGEST_LINE = 6, 28  # The latter in characters.
 
 
 def reconstructions(model: CapsuleRuntime, pixels: Pixels) -> Figure:
@@ -55,21 +59,49 @@ def perturbations(model: CapsuleRuntime, pixels: Pixels) -> Figure:
 
 
 def confusion_matrix(counts: NDArray[np.int64], labels: list[str]) -> Figure:
-    side = min(14, 3 + 0.4 * len(labels))
+    """Of many classes, it shows those of the commonest confusions."""
+    shown = _most_confused(counts)
+    counts, names = counts[np.ix_(shown, shown)], [_shortened(labels[j]) for j in shown]
+    side = min(14, 3 + 0.4 * len(names) + 0.07 * max(map(len, names)))
     figure = Figure(figsize=(side, side), layout="constrained")
     axes = figure.add_subplot(xlabel="predicted", ylabel="true")
+    if len(names) < len(labels):
+        axes.set_title(f"The {len(names)} most confused of {len(labels)} classes")
     shade = np.log1p(counts) / np.log1p(max(1, counts.max()))  # Or the diagonal hides every error.
     axes.imshow(shade, cmap="Blues", vmin=0, vmax=1)
-    if len(labels) <= MOST_NAMED_CLASSES:
-        turn = 90 if max(map(len, labels)) > 2 else 0
-        axes.set_xticks(range(len(labels)), labels, rotation=turn, parse_math=False)
-        axes.set_yticks(range(len(labels)), labels, parse_math=False)
-        for row, column in np.argwhere(counts):
-            colour = "white" if shade[row, column] > 0.6 else "black"
-            axes.text(
-                column, row, counts[row, column], ha="center", va="center", color=colour, size=8
-            )
+    turn = 90 if max(map(len, names)) > 2 else 0
+    axes.set_xticks(range(len(names)), names, rotation=turn, parse_math=False)
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    for row, column in np.argwhere(counts):
+        colour = "white" if shade[row, column] > 0.6 else "black"
+        axes.text(column, row, counts[row, column], ha="center", va="center", color=colour, size=8)
     return figure
+
+
+def mistakes_sheet(mistakes: Sequence[tuple[Image, Sequence[str]]], title: str) -> Figure:
+    """Each image over its lines of text."""
+    rows = -(-len(mistakes) // MISTAKE_COLUMNS)
+    figure = Figure(figsize=(2 * MISTAKE_COLUMNS, 0.5 + 2.3 * rows), layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    for place, (image, lines) in enumerate(mistakes):
+        axes = figure.add_subplot(rows, MISTAKE_COLUMNS, place + 1, xticks=[], yticks=[])
+        axes.imshow(image)
+        axes.set_anchor("S")
+        axes.set_xlabel("\n".join(map(_shortened, lines)), fontsize=9, parse_math=False)
+    return figure
+
+
+def _most_confused(counts: NDArray[np.int64]) -> list[int]:
+    errors = counts * ~np.eye(len(counts), dtype=bool)
+    cells = np.argwhere(errors)[np.argsort(-errors[errors > 0], kind="stable")]
+    classes = dict.fromkeys([*cells.ravel().tolist(), *range(len(counts))])
+    return sorted(list(classes)[:MOST_NAMED_CLASSES])
+
+
+def _shortened(text: str) -> str:
+    """Keeps both ends. A file name's bytes that are not UTF-8 cannot be drawn."""
+    text, half = text.encode(errors="replace").decode(), LONGEST_LINE // 2
+    return text if len(text) <= LONGEST_LINE else f"{text[: half - 1]}…{text[-half:]}"
 
 
 def _capsules(model: CapsuleRuntime, pixels: Pixels) -> NDArray[np.float32]:

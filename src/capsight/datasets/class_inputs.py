@@ -2,13 +2,15 @@
 
 import hashlib
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from capsight.capsules.classifier import ClassifierSettings
+from capsight.capsules.classifier import BATCH, ClassifierSettings
 from capsight.capsules.ink import is_centred_ink
 from capsight.datasets.classes import Examples
 from capsight.errors import CapsightError, PhotoError
@@ -53,6 +55,7 @@ class Survey:
 class Inputs:
     values: Pixels | Features  # [N, size, size, channels] or [N, tokens, width]
     targets: NDArray[np.bool_]  # [N, classes]
+    places: Sequence[int] = ()  # [N] in the split that they were read from
 
     @classmethod
     def read(
@@ -62,9 +65,12 @@ class Inputs:
         targets = split.targets(config.labels)
         if backbone:
             features = cached_features(backbone, split.photos())
-            return cls(features, targets[features.readable])
+            return cls(features, targets[features.readable], features.readable.tolist())
         pixels, readable = _read_pixels(split, config)
-        return cls(pixels, targets[readable])
+        return cls(pixels, targets[readable], readable)
+
+    def batches(self) -> Iterator[NDArray[Any]]:
+        return (self.values[start : start + BATCH] for start in range(0, len(self.targets), BATCH))
 
     @property
     def digest(self) -> str:

@@ -1,4 +1,4 @@
-"""A classifier's error on one split."""
+"""A classifier's error on one split, and what it gets wrong."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,29 +6,37 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.capsules.classifier import BATCH, CapsuleRuntime
+from capsight.capsules.classifier import CapsuleRuntime
 from capsight.datasets.class_inputs import Inputs
+from capsight.metrics.intervals import share
 
 
 @dataclass(frozen=True)
 class Evaluation:
     targets: NDArray[np.bool_]  # [N, J]
     decisions: NDArray[np.bool_]  # [N, J]
+    beliefs: NDArray[np.float32]  # [N, J] from 0 to 1: the capsules' lengths
 
     @classmethod
     def of(cls, model: CapsuleRuntime, inputs: Inputs) -> "Evaluation":
-        starts = range(0, len(inputs.targets), BATCH)
-        batches = (model.capsules(inputs.values[start : start + BATCH]) for start in starts)
+        batches = map(model.capsules, inputs.batches())
         lengths = np.concatenate([np.linalg.norm(capsules, axis=2) for capsules in batches])
-        return cls(inputs.targets, model.config.decide(lengths))
+        return cls(inputs.targets, model.config.decide(lengths), lengths)
+
+    @property
+    def wrong(self) -> NDArray[np.bool_]:
+        """[N]"""
+        return np.asarray((self.targets != self.decisions).any(1))
 
     @property
     def error(self) -> float:
         """The percentage of images with any label wrong or missing."""
-        return float(100 * (self.targets != self.decisions).any(1).mean())
+        return float(100 * self.wrong.mean())
 
     def summary(self) -> dict[str, Any]:
-        summary = {"error": self.error, "count": len(self.targets)}
+        interval = share(self.wrong).interval
+        summary: dict[str, Any] = {"error": self.error, "interval": interval}
+        summary["count"] = len(self.targets)
         if (self.targets.sum(1) != 1).any() or (self.decisions.sum(1) != 1).any():
             right = 100 * float((self.targets & self.decisions).sum())
             summary["precision"] = right / max(1, int(self.decisions.sum()))
@@ -40,3 +48,17 @@ class Evaluation:
         missed, false = self.targets & ~self.decisions, self.decisions & ~self.targets
         right = (self.targets & self.decisions).sum(0)
         return np.asarray(np.diag(right) + missed.T.astype(np.float32) @ false, np.int64)
+
+    def commonest_confusions(self, most: int) -> list[tuple[int, int, int]]:
+        """The true class, the predicted one, and the count."""
+        counts = self.confusion()
+        np.fill_diagonal(counts, 0)
+        cells = [(int(i), int(j), int(counts[i, j])) for i, j in np.argwhere(counts)]
+        return sorted(cells, key=lambda cell: -cell[2])[:most]
+
+    def mistakes(self) -> NDArray[np.int64]:
+        """The wrong images. The worst has a false class the furthest above a true one."""
+        false = np.where(self.targets, 0, self.beliefs).max(1)
+        true = np.where(self.targets, self.beliefs, 1).min(1)
+        worst_first = np.argsort(true - false, kind="stable")
+        return worst_first[self.wrong[worst_first]]

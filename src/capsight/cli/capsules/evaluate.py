@@ -5,6 +5,8 @@ from typing import Annotated
 from typer import Option
 
 from capsight.cli import options
+from capsight.cli.tables import print_result
+from capsight.errors import CapsightError
 from capsight.io.atomic import refuse_existing
 from capsight.io.figures import save_figure
 
@@ -14,25 +16,35 @@ def evaluate(
     model: options.Model = None,
     split: options.Split = None,
     as_json: options.Json = False,
+    baseline: Annotated[bool, Option(help="Score a linear probe beside the model.")] = True,
     confusion: Annotated[Path | None, Option(help="Draw the confusion matrix here.")] = None,
+    mistakes: Annotated[Path | None, Option(help="Draw the worst mistakes here.")] = None,
+    html: Annotated[Path | None, Option(help="Write a page of the scores and mistakes.")] = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Measure a classifier's error on a data set."""
+    """Measure a classifier's error on a data set, beside a plain baseline's."""
     from capsight.capsules.classifier import load_capsules
-    from capsight.capsules.pictures import confusion_matrix
-    from capsight.datasets.class_inputs import Inputs
-    from capsight.datasets.classes import choose_split
-    from capsight.evaluation.classes import Evaluation
+    from capsight.evaluation.findings import Findings
+    from capsight.evaluation.pages import write_page
 
-    refuse_existing(confusion, overwrite)
-    loaded = load_capsules(model)
-    inputs = Inputs.read(choose_split(data, split), loaded.config, loaded.backbone)
-    evaluation = Evaluation.of(loaded, inputs)
-    summary = evaluation.summary()
+    outputs = [path for path in (confusion, mistakes, html) if path]
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise CapsightError("Give --confusion, --mistakes and --html a file each.")
+    for path in outputs:
+        refuse_existing(path, overwrite)
+    findings = Findings.of(load_capsules(model), data, split, baseline)
+    summary = findings.summary()
     if as_json:
         print(json.dumps(summary))
     else:
-        count = summary.pop("count")
-        print(f"{count} images:", ", ".join(f"{k} {v:.2f}%" for k, v in summary.items()))
+        print_result(findings)
+        if summary["confusions"]:
+            print("The commonest confusions:")
+        for row in summary["confusions"]:
+            print("{count:6}  {true} taken for {predicted}".format_map(row))
     if confusion:
-        save_figure(confusion_matrix(evaluation.confusion(), loaded.config.labels), confusion)
+        save_figure(findings.confusion_figure(), confusion)
+    if mistakes:
+        save_figure(findings.mistakes_figure(), mistakes)
+    if html:
+        write_page("classes.html", html, result=findings)
