@@ -13,6 +13,8 @@ from capsight.captioning.pipeline import Pipeline
 
 # Two workers share the cores, so an idle thread of torch must not spin on one.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Or every run of `train` and `evaluate` would load the default model. Flags switch them on.
+os.environ |= {"CAPSIGHT_COMPARE": "0", "CAPSIGHT_CHECK": "0"}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -11,7 +11,7 @@ from capsight.captioning import occlusion
 from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
 from capsight.datasets import Request, read_dataset
 from capsight.errors import CapsightError, PhotoError
-from capsight.evaluation.captions import evaluate
+from capsight.evaluation.comparison import compare
 from capsight.web.app import build_app
 from capsight.web.guards import Limits
 
@@ -64,7 +64,8 @@ def test_it_is_evaluated(tmp_path):
     rows = "".join(f"{colour}.png,mostly {colour},val\n" for colour in [*COLOURS, "black"])
     (tmp_path / "captions.csv").write_text("image,caption,split\n" + rows)
     dataset = read_dataset(Request(tmp_path))
-    summary = evaluate(dataset, "val", Pipeline(ColourNamer()), CaptionOptions(), None).summary()
+    models = {"colours": lambda: Pipeline(ColourNamer())}
+    summary = compare(dataset, "val", models, CaptionOptions()).summary()
     assert (summary["count"], summary["bleu2"]) == (3, pytest.approx(100))
 
 

@@ -4,13 +4,14 @@ import logging
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from capsight.captioning.encoder_decoder import EncoderDecoder
 from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
-from capsight.datasets import Dataset, Record
+from capsight.datasets import Record
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError, PhotoError
 from capsight.metrics.objects import object_scores
@@ -31,6 +32,22 @@ class Evaluation:
     constant_scores: Scores
     objects: dict[str, float | None]
 
+    @classmethod
+    def of(
+        cls,
+        records: list[Record],
+        described: Mapping[Path, Description],
+        constant: str,
+        detected: Mapping[str, list[str]],
+    ) -> "Evaluation":
+        descriptions = [described[record.path] for record in records]
+        captions = [description.caption for description in descriptions]
+        scorer = Scorer(references := [record.captions for record in records])
+        seen = [detected.get(record.path.name, []) for record in records]
+        objects = object_scores(captions, references, seen)
+        scores, baseline = scorer(captions), scorer([constant] * len(captions))
+        return cls(records, descriptions, scores, constant, baseline, objects)
+
     def summary(self) -> dict[str, Any]:
         distinct = {description.caption for description in self.descriptions}
         surest_first = np.argsort([-d.confidence for d in self.descriptions], kind="stable")
@@ -45,53 +62,34 @@ class Evaluation:
         }
 
 
-def evaluate(
-    dataset: Dataset,
-    split: str | None,
-    pipeline: Pipeline,
-    options: CaptionOptions,
-    detected: Mapping[str, list[str]] | None,
-) -> Evaluation:
-    names = dataset.split_names()
-    records, descriptions = _described(dataset.split(split or names[-1]), pipeline, options)
-    references = [record.captions for record in records]
-    scorer = Scorer(references)
-    constant = _constant_caption(dataset.split(names[0]))
-    captions = [description.caption for description in descriptions]
-    seen = [(detected or {}).get(record.path.name) for record in records]
-    if detected is not None and None in seen:
-        log.warning(
-            "--objects lacks %d of the photos; only references count there.", seen.count(None)
-        )
-    objects = object_scores(captions, references, [names or [] for names in seen])
-    scores, baseline = scorer(captions), scorer([constant] * len(captions))
-    return Evaluation(records, descriptions, scores, constant, baseline, objects)
+def drawn(count: int, most: int | None) -> list[int]:
+    """A fixed random sample of places. Its beginning is a fair sample too."""
+    return np.random.default_rng(0).permutation(count)[:most].tolist()
 
 
-def _described(
-    records: list[Record], pipeline: Pipeline, options: CaptionOptions
-) -> tuple[list[Record], list[Description]]:
-    """Unreadable photos are named and left out. Features go through the cache, if there are any."""
-    if isinstance(captioner := pipeline.captioner, EncoderDecoder):
+def describe(
+    records: list[Record], pipeline: Pipeline, options: CaptionOptions, cached: bool = True
+) -> dict[Path, Description]:
+    """Unreadable photos are named and left out. With `cached`, features go through the cache."""
+    if cached and isinstance(captioner := pipeline.captioner, EncoderDecoder):
         search = captioner.decoder.config.search_for(options)
         photos = EncodedSplit.extract(records, captioner.encoder)
-        return photos.records, photos.describe(captioner.decoder, search)
-    results = pipeline.describe([record.path for record in records], options)
-    readable, descriptions = [], []
+        paths = (record.path for record in photos.records)
+        return dict(zip(paths, photos.describe(captioner.decoder, search), strict=True))
+    results, described = pipeline.describe([record.path for record in records], options), {}
     with progress_bar("Captions", len(records), "photo") as bar:
         for record, (_, said) in zip(records, results, strict=True):
             if isinstance(said, PhotoError):
                 log.warning("%s: %s; skipped", record.path, said)
             else:
-                readable.append(record)
-                descriptions.append(said)
+                described[record.path] = said
             bar.update()
-    if not readable:
+    if not described:
         raise CapsightError(f"None of the {len(records)} photos can be read. See the causes above.")
-    return readable, descriptions
+    return described
 
 
-def _constant_caption(records: list[Record]) -> str:
+def constant_caption(records: list[Record]) -> str:
     """Of the most repeated captions, the one with the best CIDEr on a sample of the photos."""
     sample = records[:: max(1, len(records) // CONSTANT_PHOTOS)]
     scorer = Scorer([record.captions for record in sample])

@@ -1,34 +1,22 @@
-"""An evaluation as one self-contained HTML page, the worst captions first."""
+"""Captioners' scores as one self-contained HTML page, the worst captions first."""
 
-import base64
-from io import BytesIO
+import re
+from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader
-
-from capsight.evaluation.captions import Evaluation
-from capsight.io.atomic import replacing
-from capsight.io.images import open_photo
-
-THUMBNAIL = 224
+from capsight.evaluation.comparison import Comparison
+from capsight.evaluation.pages import write_page
 
 
-def write_report(evaluation: Evaluation, path: Path) -> None:
-    ciders = evaluation.scores.photo_ciders()
-    rows = (
-        (evaluation.records[i], evaluation.descriptions[i], ciders[i])
-        for i in ciders.argsort(kind="stable")
-    )
-    pages = Environment(loader=PackageLoader("capsight.evaluation", "."), autoescape=True)
-    page = pages.get_template("report.html").stream(
-        summary=evaluation.summary(), rows=rows, thumbnail=_thumbnail
-    )
-    with replacing(path) as draft:
-        page.dump(str(draft), "utf-8", errors="replace")
+def write_report(result: Comparison, path: Path) -> None:
+    ciders = {name: each.scores.photo_ciders() for name, each in result.evaluations.items()}
+    order = result.first.scores.photo_ciders().argsort(kind="stable")
+    write_page("captions.html", path, result=result, ciders=ciders, order=order, marked=_marked)
 
 
-def _thumbnail(photo: Path) -> str:
-    image = open_photo(photo, at_least=THUMBNAIL)
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(jpeg := BytesIO(), "JPEG")
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+def _marked(caption: str, words: list[str]) -> Iterable[tuple[str, str]]:
+    """Each stretch of plain text, with the doubted word that follows it."""
+    pattern = "|".join(map(re.escape, sorted(words, key=len, reverse=True)))
+    parts = re.split(rf"\b({pattern})\b", caption, flags=re.IGNORECASE) if words else [caption]
+    return zip_longest(parts[::2], parts[1::2], fillvalue="")

@@ -37,7 +37,8 @@ class CheckedCaptioner:
     least_size: int = 736
     threads: None = None  # Each graph takes all the cores.
 
-    def fit(self, image: Image.Image) -> Image.Image:
+    @staticmethod
+    def fit(image: Image.Image) -> Image.Image:
         scale = (MOST_PIXELS / (image.width * image.height)) ** 0.5
         size = max(1, round(scale * image.width)), max(1, round(scale * image.height))
         return image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2) if scale < 1 else image

@@ -25,8 +25,10 @@ class CheckedModel:
         return cls(folder.config(CheckedConfig), Lexicon(tables, folder.weights()))
 
     def captioner(self, writer: Writer, fast: bool = False) -> CheckedCaptioner:
+        return CheckedCaptioner(self.observer(fast), writer)
+
+    def observer(self, fast: bool) -> Observer:
         towers = ImageEncoder(self.config.backbone), TextEncoder(self.config.backbone)
         reader = TextReader(thread_count())
         large = None if fast else ImageEncoder(self.config.large_backbone)
-        observer = Observer(*towers, reader, self.lexicon, Thresholds(), large)
-        return CheckedCaptioner(observer, writer)
+        return Observer(*towers, reader, self.lexicon, Thresholds(), large)

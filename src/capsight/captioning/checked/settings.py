@@ -33,6 +33,7 @@ class Thresholds:
     unseen_place: float = 0.3
     least_gain: float = -0.5  # Of a second detail.
     clear_gain: float = 5  # In cosine, which makes up for that.
+    doubted_gain: float = -1  # Below it, an unseen thing in a finished caption is doubted.
     animal: float = 0.08  # The least share of one kind of animal, among all that SigLIP sees.
     # The least probability, in the writer's own view, of a verb, a colour and another modifier.
     verb: float = 0.33

@@ -1,0 +1,79 @@
+"""The words of any models' captions that the default captioner's checks doubt."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capsight.captioning.checked.captioner import CheckedCaptioner
+from capsight.captioning.checked.judging import are_english, doubted_words
+from capsight.captioning.checked.model import CheckedModel
+from capsight.errors import CapsightError, PhotoError
+from capsight.io.images import open_photo
+from capsight.metrics.intervals import share
+from capsight.progress import progress_bar
+from capsight.runtime.model_folder import CHECKED, ModelFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Doubts:
+    """Of one model."""
+
+    words: dict[Path, list[str]] = field(default_factory=dict)  # For each photo that was checked.
+    skipped: str | None = None  # Why none was.
+
+    @property
+    def hits(self) -> NDArray[np.bool_]:
+        return np.array([bool(words) for words in self.words.values()])
+
+    def summary(self) -> dict[str, Any]:
+        if not self.words:
+            return {"doubted": None, "doubted_skipped": self.skipped}
+        found = share(self.hits)
+        doubted = {"share": found.value, "interval": found.interval, "count": len(self.words)}
+        return {"doubted": doubted, "doubted_skipped": None}
+
+    def __str__(self) -> str:
+        if not self.words:
+            return f"not checked: {self.skipped}"
+        return f"{share(self.hits):.0f}".replace(" ", "% ", 1) + f" of {len(self.words)} captions"
+
+
+def find_doubts(photos: Sequence[Path], captions: Sequence[Sequence[str]]) -> list[Doubts]:
+    """`captions` has a list for each model, with a caption for each photo."""
+    if not photos:
+        return [Doubts(skipped="--check is 0") for _ in captions]
+    model = CheckedModel.load(ModelFolder(CHECKED))
+    found = [Doubts(skipped="the captions do not look English") for _ in captions]
+    english = [
+        (texts, doubts)
+        for texts, doubts in zip(captions, found, strict=True)
+        if are_english(texts, model.lexicon)
+    ]
+    if not english:
+        return found
+    try:
+        observer = model.observer(fast=True)
+    except CapsightError as error:
+        log.warning("%s", error)
+        return [Doubts(skipped="the checks' model cannot be loaded") for _ in captions]
+    for _, doubts in english:
+        doubts.skipped = "no photo can be read"
+    with progress_bar("Checks", len(photos), "photo") as bar:
+        for place, photo in enumerate(photos):
+            try:
+                image = CheckedCaptioner.fit(open_photo(photo, CheckedCaptioner.least_size))
+            except PhotoError as error:
+                log.warning("%s: %s; not checked", photo, error)
+                continue
+            seen = observer.observe(image)
+            for texts, doubts in english:
+                doubts.words[photo] = doubted_words(texts[place], seen, observer.thresholds)
+            bar.update()
+    return found

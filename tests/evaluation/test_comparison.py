@@ -1,0 +1,88 @@
+import json
+
+import html5lib
+import pytest
+from support import SUBJECTS, capsight, make_coco, sample_photo
+
+from capsight.captioning.checked.judging import are_english, doubted_words
+from capsight.captioning.loading import is_checked
+from capsight.errors import DownloadError
+
+OBSERVER = "capsight.captioning.checked.model.CheckedModel.observer"
+
+
+@pytest.fixture(scope="module")
+def twelve(tmp_path_factory):
+    return make_coco(tmp_path_factory.mktemp("twelve"), [("val", 3)])
+
+
+def test_several_models_keep_their_own_scores_and_get_paired_differences(twelve, classic, best):
+    both = capsight("evaluate", twelve, "--model", classic, "--model", best, "--json").json()
+    first, second = both["models"]
+    alone = capsight("evaluate", twelve, "--model", classic, "--json").json()
+    assert first == {"model": str(classic), **alone}
+    lead = second["differences"]["cider"]
+    assert lead["value"] == pytest.approx(second["cider"] - first["cider"])
+    assert lead["interval"][0] <= lead["value"] <= lead["interval"][1]
+
+
+def test_the_verdict_needs_enough_photos(twelve, classic, tmp_path):
+    command = ["evaluate", twelve, "--model", "quick", "--model", classic]
+    assert f"{classic} has the highest CIDEr" in capsight(*command).ok().out
+    few = capsight(*command, "--sample", 1, "--html", page := tmp_path / "page.html").ok()
+    for text in (few.out, page.read_text()):
+        assert "too few" in text
+        assert "not truth" in text
+    assert page.read_text().count("<h3") == 2
+
+
+def test_a_wrong_model_is_refused_before_any_runs(twelve, classic):
+    capsight("evaluate", twelve, "--model", classic, "--model", "missing").refused("missing")
+    capsight("evaluate", twelve, "--model", classic, "--model", classic).refused("twice")
+    assert is_checked("default")
+
+
+@pytest.mark.parametrize(
+    ("caption", "doubted"),
+    [
+        ("A close-up photo of a striped cat with green eyes.", []),
+        ("A cat looks ahead. A Zebra stands near an airplane.", ["zebra", "airplane"]),
+        ('<b> , " 12', []),
+        ("", []),
+    ],
+)
+def test_things_that_are_not_there_are_doubted(observer, caption, doubted):
+    seen = observer.observe(sample_photo(size=(320, 240)))
+    assert doubted_words(caption, seen, observer.thresholds) == doubted
+
+
+def test_english_is_told_from_other_languages(observer):
+    assert are_english(["ohwx, two dogs running on a beach in Malmö"], observer.lexicon)
+    for text in ("un cane nero corre in un prato con una palla", "ein Hund im Park", "一只狗"):
+        assert not are_english([text], observer.lexicon)
+
+
+def test_doubted_words_are_counted_and_marked(observer, classic, tmp_path, monkeypatch):
+    monkeypatch.setattr(OBSERVER, lambda *_, **__: observer)
+    sample_photo(size=(320, 240)).save(tmp_path / "<i>.png")
+    sample_photo("horse", size=(320, 240)).convert("RGB").save(tmp_path / "horse.png")
+    rows = f"<i>.png,{SUBJECTS['chelsea']},val\nhorse.png,a horse,val\n"
+    (tmp_path / "captions.csv").write_text("image,caption,split\n" + rows)
+    flags = ["--model", classic, "--check", 5, "--json", "--html", page := tmp_path / "page.html"]
+    doubted = capsight("evaluate", tmp_path, *flags).json()["doubted"]
+    assert (doubted["share"], doubted["count"]) == (50, 2)
+    tree = html5lib.parse(page.read_text(), namespaceHTMLElements=False)
+    marks = [[mark.text for mark in photo.iter("mark")] for photo in tree.iter("article")]
+    assert sorted(map(bool, marks)) == [False, True]
+    assert all(word in json.dumps(SUBJECTS) for words in marks for word in words)
+    assert tree.find(".//i") is None
+
+
+def test_the_scores_survive_checks_that_cannot_be_downloaded(twelve, classic, monkeypatch):
+    def offline(*_, **__):
+        raise DownloadError("no network")
+
+    monkeypatch.setattr(OBSERVER, offline)
+    done = capsight("evaluate", twelve, "--model", classic, "--check", 2).ok()
+    assert "no network" in done.err
+    assert "not checked" in done.out
