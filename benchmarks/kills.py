@@ -62,4 +62,6 @@ with tempfile.TemporaryDirectory() as scratch:
     for model in models:
         model.mkdir()
     training = ["train", albums[0], "--preset", "classic", "--epochs", 12, "--resume", "--out"]
-    compare("train", lambda out: [*training, out], *models, "*.safetensors", within=2.0)
+    compare(
+        "train", lambda out: [*training, out, "--no-compare"], *models, "*.safetensors", within=2.0
+    )

@@ -40,7 +40,7 @@ def training(folder, tenths):
     for name, count in (("Flickr_8k.trainImages.txt", 600), ("Flickr_8k.devImages.txt", 100)):
         (folder / name).write_text("\n".join((source / name).read_text().split()[: count * tenths]))
     flags = ["--images", source / "Flicker8k_Dataset", "--preset", "classic", "--epochs", 1]
-    return ["train", folder, "--out", folder / "model", *flags]
+    return ["train", folder, "--out", folder / "model", "--no-compare", *flags]
 
 
 for job in (captioning, reading, training):

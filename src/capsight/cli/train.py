@@ -3,6 +3,7 @@ from typing import Annotated
 from typer import Option
 
 from capsight.cli import options
+from capsight.cli.tables import print_result
 
 
 def train(
@@ -21,6 +22,10 @@ def train(
     self_critical: Annotated[
         bool | None, Option(help="End by training on CIDEr. Default: where the captions suit it.")
     ] = None,
+    compare: Annotated[
+        bool,
+        Option(envvar="CAPSIGHT_COMPARE", help="End by scoring it beside the built-in models."),
+    ] = True,
     photo_column: options.Column = None,
     caption_column: options.Column = None,
     split_column: options.Column = None,
@@ -29,9 +34,12 @@ def train(
 ) -> None:
     """Train a captioner on your own photos and captions."""
     from capsight.datasets import Request
+    from capsight.training.captioners.advice import advise
     from capsight.training.captioners.presets import train_captioner
 
     flags = {"preset": preset, "backbone": backbone, "epochs": epochs, "seed": seed}
     flags |= {"start_from": start_from, "bridge": bridge, "self_critical": self_critical}
     columns = options.columns(photo_column, caption_column, split_column, group_column)
-    train_captioner(Request(data, images, columns, caption_per), out, resume, flags)
+    validation = train_captioner(Request(data, images, columns, caption_per), out, resume, flags)
+    if compare and validation is not None and (advice := advise(out, validation)):
+        print_result(advice)

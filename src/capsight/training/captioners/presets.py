@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 import torch
 
 from capsight.captioning.models.bridges import BridgeName
-from capsight.datasets import Request, read_dataset
+from capsight.datasets import Record, Request, read_dataset
+from capsight.datasets.entries import Skipped
 from capsight.errors import CapsightError
 from capsight.runtime.devices import start_processes
+from capsight.training.captioners import advice
 from capsight.training.captioners.best import recipe as best
 from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.calibration import calibrate
@@ -30,10 +33,15 @@ class CaptionSettings(Settings):
     self_critical: bool = True
 
 
-def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[str, object]) -> None:
+def train_captioner(
+    request: Request, out: Path, resume: bool, flags: Mapping[str, object]
+) -> list[Record] | None:
+    """Returns the photos that the model has not learnt from. Of a launch, one process does."""
     if flags.get("preset") is None and text.is_plain_text(request):
         flags = {**flags, "preset": "text"}
     run = Run(out, resume, CaptionSettings, flags)
+    if not run.finished and (out / advice.FILE).exists():
+        raise CapsightError(f"{out / advice.FILE} exists. Choose another --out, or move it.")
     chosen = run.settings
     if chosen.preset != "best" and (chosen.bridge or chosen.start_from):
         raise CapsightError("--bridge and --start-from go with --preset best.")
@@ -44,7 +52,9 @@ def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[st
         if chosen.backbone:
             raise CapsightError("Preset text works with SigLIP alone. Leave out --backbone.")
         train(*text.prepare(request, hold_out=run.version > 1), run)
-        return
+        if not start_processes().is_main_process:
+            return None
+        return _validation_photos(request) if run.version > 1 else []
     dataset = read_dataset(request)
     request.skipped.warn()
     task: BestTask | classic.ClassicTask
@@ -66,5 +76,20 @@ def train_captioner(request: Request, out: Path, resume: bool, flags: Mapping[st
                 best.FEWEST_SCORED,
             )
     train(task, recipe, run)
-    if start_processes().is_main_process:
-        calibrate(run.model_folder, task.validation)
+    if not start_processes().is_main_process:
+        return None
+    calibrate(run.model_folder, task.validation)
+    return dataset.split("val")
+
+
+def _validation_photos(request: Request) -> list[Record]:
+    """Preset `text` needs no photos, so it says nothing of those that are missing."""
+    try:
+        return read_dataset(replace(request, skipped=_Unspoken())).split("val")
+    except CapsightError:
+        return []
+
+
+class _Unspoken(Skipped):
+    def warn(self) -> None:
+        pass
