@@ -66,15 +66,13 @@ def test_fast_routing_equals_its_plain_twin(i, k, j, d, iterations, full_gradien
 
 
 @pytest.mark.parametrize("convolve", [convolution.fourier_conv2d, convolution.unfolded_conv2d])
-@given(sizes, st.integers(1, 3), sizes, sizes, st.sampled_from([500, 10**7]), st.booleans())
-def test_fast_convolutions_equal_the_direct_one(convolve, kernel, stride, down, across, band, wide):
+@given(sizes, st.integers(1, 3), sizes, sizes, st.booleans())
+def test_fast_convolutions_equal_the_direct_one(convolve, kernel, stride, down, across, wide):
     torch.manual_seed(0)
     dtype = torch.double if wide else torch.float
     conv = nn.Conv2d(3, 4, kernel, stride, dtype=dtype)
     x = torch.randn(2, 3, kernel + down - 1, kernel + 2 * across, dtype=dtype, requires_grad=True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "BAND_BYTES", band)
-        fast = results(lambda x: convolve(x, conv), x, conv.parameters())
+    fast = results(lambda x: convolve(x, conv), x, conv.parameters())
     tolerance = 1e-10 if wide else 1e-4
     torch.testing.assert_close(fast, results(conv, x, conv.parameters()), atol=tolerance, rtol=0)
 

@@ -1,7 +1,7 @@
-"""Routing by agreement: the plain twin, and a fast path that never holds the votes.
+"""Routing by agreement: the plain twin, and a fast path in torch that never holds the votes.
 
 Shapes: B batch, I input capsules of K components, J output capsules of D components.
-Both take inputs [B, I, K] and weights [I, J, D, K], and give outputs [B, J, D] and
+All take inputs [B, I, K] and weights [I, J, D, K], and give outputs [B, J, D] and
 couplings [B, I, J].
 """
 
@@ -10,11 +10,13 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from capsight.nn import kernels
+from capsight.nn.compiled_routing import compiled_routing
 from capsight.nn.functional import autocast_dtype, squash
 
 # Elements of one intermediate result, so that it stays in a CPU's cache.
 CACHED_ELEMENTS = 1_200_000
-# The fast path computes along the batch, and needs enough of it to fill a vector register.
+# Voteless routing computes along the batch, and needs enough of it to fill a vector register.
 SMALLEST_FAST_BATCH = 16
 
 
@@ -38,12 +40,22 @@ def route_votes(votes: Tensor, iterations: int, full_gradient: bool) -> tuple[Te
 def fast_routing(
     inputs: Tensor, weights: Tensor, iterations: int, full_gradient: bool
 ) -> tuple[Tensor, Tensor]:
+    narrow = autocast_dtype(inputs) in (torch.float32, torch.bfloat16)
+    last_sum_only = not (full_gradient and torch.is_grad_enabled())
+    if narrow and last_sum_only and kernels.usable(torch.float32, inputs, weights):
+        return compiled_routing(inputs, weights, iterations)
+    if torch.compiler.is_compiling() or len(inputs) < SMALLEST_FAST_BATCH:
+        return plain_routing(inputs, weights, iterations, full_gradient)
+    return voteless_routing(inputs, weights, iterations, full_gradient)
+
+
+def voteless_routing(
+    inputs: Tensor, weights: Tensor, iterations: int, full_gradient: bool
+) -> tuple[Tensor, Tensor]:
     """Weighs the inputs, not the votes, so that each sum over I and K is one matrix product.
 
     An agreement, vote · output, is likewise input · (weightsᵀ output).
     """
-    if torch.compiler.is_compiling() or len(inputs) < SMALLEST_FAST_BATCH:
-        return plain_routing(inputs, weights, iterations, full_gradient)
     dtype = autocast_dtype(inputs)
     u = inputs.to(dtype).permute(2, 1, 0).contiguous()[None]  # [1, K, I, B]
     w = weights.to(dtype).permute(1, 2, 3, 0).contiguous().flatten(2)  # [J, D, K * I]
