@@ -23,8 +23,8 @@ def match(lead, photos=50):
         (match(-9), match(20), "Use --model quick"),
         (match(-9), match(-20), "Use --model default"),
         (match(-2), match(20), "beats default. The photos are too few to tell"),
-        (match(-2), match(1), "better guess is --model quick"),
-        (match(2), match(1), "better guess is the new model"),
+        (match(-2), match(1), "best guess is --model quick"),
+        (match(2), match(1), "best guess is the new model"),
         (match(90, photos=5), match(90, photos=5), "Too few validation photos"),
     ],
 )

@@ -89,9 +89,9 @@ class Comparison:
         column = {}
         for key, label in {"cider": "CIDEr", "bleu4": "BLEU-4", "rouge_l": "ROUGE-L"}.items():
             column[label] = f"{Estimate(summary[key], summary['intervals'][key]):.1f}"
-            column[f"{label} less the first's"] = _cell(differences.get(key), "+.1f")
+            column[f"{label}, against the first"] = _cell(differences.get(key), "+.1f")
         column["doubted"] = str(self.doubts[name])
-        column["doubted less the first's"] = _cell(differences.get("doubted"), "+.0f")
+        column["doubted, against the first"] = _cell(differences.get("doubted"), "+.0f")
         if summary["object_recall"] is not None:
             column["object error"] = f"{summary['object_error']:.1f}%"
             column["object recall"] = f"{summary['object_recall']:.1f}%"

@@ -1,9 +1,11 @@
 """Scores a newly trained captioner beside the built-in ones, and says which to use."""
 
+import ctypes
 import gc
 import hashlib
 import json
 import logging
+import platform
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
@@ -63,8 +65,8 @@ class Advice(BaseModel):
         notes = ["In brackets are 95% intervals."]
         if any(match.photos < self.validation_photos for match in self.matches.values()):
             notes[0] += (
-                f" To save time, the photos are a fixed sample of the {self.validation_photos} for "
-                "validation; `capsight evaluate` takes them all."
+                f" A row with fewer photos has a fixed sample of the {self.validation_photos} for "
+                "validation, to save time; `capsight evaluate` takes them all."
             )
         notes += (
             f"The {name} model could not be run; --resume tries again." for name in self.failed
@@ -82,19 +84,19 @@ class Advice(BaseModel):
             return f"Use the new model: it writes more like your captions than {names}."
         if self.use:
             return f"Use --model {self.use}: it writes more like your captions than the new model."
+        rival = min(self.matches, key=lambda name: self.matches[name].lead.value)
+        guess = "the new model" if self.matches[rival].lead.value > 0 else f"--model {rival}"
         if (photos := max(match.photos for match in self.matches.values())) < FEWEST_PHOTOS:
             return (
-                f"Too few validation photos to tell which to use: {photos}, and it takes "
-                f"{FEWEST_PHOTOS} at least. Add some, or read the models' captions side by side "
-                "with `capsight evaluate DATA --model OUT --model quick --html FILE`."
+                f"Too few validation photos to tell: {photos}, and it takes {FEWEST_PHOTOS} at "
+                f"least. The best guess is {guess}. Read their captions side by side with "
+                "`capsight evaluate DATA --model OUT --model quick --html FILE`."
             )
-        close = {name: m.lead.value for name, m in self.matches.items() if not m.lead.sign}
-        rival = min(close, key=close.__getitem__)
-        guess = "the new model" if close[rival] > 0 else f"--model {rival}"
+        close = [name for name, match in self.matches.items() if not match.lead.sign]
         beaten = (f"The new model beats {name}. " for name in self.matches if name not in close)
         return (
             f"{''.join(beaten)}The photos are too few to tell the new model from "
-            f"{' or '.join(close)}: the gap may be chance. The better guess is {guess}."
+            f"{' or '.join(close)}: the gap may be chance. The best guess is {guess}."
         )
 
 
@@ -166,9 +168,16 @@ def _measured(out: Path, sample: list[Record], digest: str, validation_photos: i
 
 
 def _captions(model: Path, records: list[Record], cached: bool) -> dict[Path, str]:
-    gc.collect()  # What training or the last model held.
+    _free_memory()
     described = describe(records, load_pipeline(model), CaptionOptions(), cached)
     return {photo: said.caption for photo, said in described.items()}
+
+
+def _free_memory() -> None:
+    """What training or the last model held. Training has told glibc to keep freed blocks."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _cider(scores: Scores) -> Estimate:
