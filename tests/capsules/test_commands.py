@@ -167,6 +167,6 @@ def built_in():
 
 
 def test_the_built_in_model_on_mnist(shared):
-    scores = capsules("evaluate", shared / "mnist", "--json").json()
+    scores = capsules("evaluate", shared / "mnist", "--json", "--no-baseline").json()
     assert scores["count"] == 10_000
     assert scores["error"] < 0.5

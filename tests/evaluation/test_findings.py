@@ -6,9 +6,10 @@ from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 from support import capsight
 
-from capsight.capsules.pictures import MOST_NAMED_CLASSES, confusion_matrix
+from capsight.capsules.pictures import MOST_NAMED_CLASSES, confusion_matrix, mistakes_sheet
 from capsight.datasets.idx import write_idx
 from capsight.evaluation.classes import Evaluation
+from capsight.io.figures import save_figure
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +62,11 @@ def test_mistakes_are_drawn_from_the_right_files_and_names_stay_text(digits, tmp
     evaluate(tmp_path / "data", "--mistakes", "a.png", "--confusion", "a.png").refused(
         "a file each"
     )
+
+
+def test_a_sheet_of_no_mistakes_says_so(tmp_path):
+    save_figure(mistakes_sheet([], "Mistakes: 0 of 9 images"), tmp_path / "m.png")
+    assert np.ptp(Image.open(tmp_path / "m.png"))
 
 
 def test_the_surest_mistake_is_the_worst():

@@ -1,5 +1,6 @@
 """Reconstructions, the paper's grid of capsule dimensions, confusions and mistakes."""
 
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -81,13 +82,17 @@ def confusion_matrix(counts: NDArray[np.int64], labels: list[str]) -> Figure:
 def mistakes_sheet(mistakes: Sequence[tuple[Image, Sequence[str]]], title: str) -> Figure:
     """Each image over its lines of text."""
     rows = -(-len(mistakes) // MISTAKE_COLUMNS)
-    figure = Figure(figsize=(2 * MISTAKE_COLUMNS, 0.5 + 2.3 * rows), layout="constrained")
+    figure = Figure(figsize=(2 * MISTAKE_COLUMNS, 0.5 + 2.5 * rows), layout="constrained")
     figure.suptitle(title, parse_math=False)
     for place, (image, lines) in enumerate(mistakes):
         axes = figure.add_subplot(rows, MISTAKE_COLUMNS, place + 1, xticks=[], yticks=[])
         axes.imshow(image)
         axes.set_anchor("S")
-        axes.set_xlabel("\n".join(map(_shortened, lines)), fontsize=9, parse_math=False)
+        wrapped = (
+            textwrap.wrap(line, LONGEST_LINE, max_lines=2, placeholder="…") for line in lines
+        )
+        text = "\n".join(_shortened(part) for parts in wrapped for part in parts)
+        axes.set_xlabel(text, fontsize=8, parse_math=False)
     return figure
 
 
