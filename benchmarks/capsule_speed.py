@@ -1,4 +1,9 @@
-"""`CapsuleNetwork` against its textbook form: a training step, inference, and memory."""
+"""`CapsuleNetwork` against its textbook form: a training step, inference, and memory.
+
+Arguments choose among the measures: `step`, `memory`, or a batch size for inference, up to 128.
+"""
+
+import sys
 
 import torch
 from timing import interleaved
@@ -61,9 +66,18 @@ def rivals(make, *arguments):
     return jobs
 
 
-steps = rivals(training_step)
-report("training step", {name: 1000 * t for name, t in interleaved(steps).items()}, "ms")
-report("extra memory", {name: peak_megabytes(step) for name, step in steps.items()}, "MB")
-for batch, rounds in ((1, 100), (128, 5)):
-    times = interleaved(rivals(inference, batch), rounds)
-    report(f"inference, batch {batch}", {name: 1000 * t for name, t in times.items()}, "ms")
+def milliseconds(title, jobs, rounds):
+    report(title, {name: 1000 * t for name, t in interleaved(jobs, rounds).items()}, "ms")
+
+
+for measure in sys.argv[1:] or ["step", "memory", "1", "128"]:
+    if measure == "step":
+        milliseconds("training step", rivals(training_step), 5)
+    elif measure == "memory":
+        steps = rivals(training_step)
+        for step in steps.values():
+            step()  # The optimiser's state is not extra.
+        report("extra memory", {name: peak_megabytes(step) for name, step in steps.items()}, "MB")
+    else:
+        batch = int(measure)
+        milliseconds(f"inference, batch {batch}", rivals(inference, batch), 100 if batch < 8 else 5)

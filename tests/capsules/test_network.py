@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from safetensors.torch import load, save
@@ -74,3 +76,41 @@ def test_inference_under_autocast_on_every_path(network, batch, mode):
         exact = network(images)
         with torch.autocast("cpu"):
             assert (network(images) - exact).norm() < 0.1 * exact.norm()
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("batch", [1, 3, 33])
+def test_inference_is_exact_to_rounding_and_follows_edited_weights(network, batch):
+    network, images = copy.deepcopy(network), torch.rand(batch, 1, 28, 28)
+    network(images)
+    for weight in network.parameters():
+        weight.data.view(-1)[::3] *= -1
+    plain = CapsuleNetwork(fast=False).double()
+    plain.load_state_dict(network.state_dict())
+    exact = plain(images[-1:].double())
+    assert (network(images)[-1:] - exact).norm() < 2e-5 * exact.norm()
+
+
+@torch.no_grad()
+def test_hooks_on_the_convolutions_are_called(network):
+    seen = []
+    with (
+        network.conv1.register_forward_hook(lambda *_: seen.append("first")),
+        network.primary_caps.capsules.register_forward_pre_hook(lambda *_: seen.append("second")),
+    ):
+        network(torch.rand(1, 1, 28, 28))
+    assert seen == ["first", "second"]
+
+
+def test_the_meta_device():
+    with torch.device("meta"):
+        assert CapsuleNetwork()(torch.empty(40, 1, 28, 28)).shape == (40, 10, 16)
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore")
+def test_tracers_see_the_whole_network(network):
+    example, images = torch.rand(2, 2, 1, 28, 28)
+    exported = torch.export.export(network, (example,)).module()
+    for traced in (exported, torch.jit.trace(network, example, check_trace=False)):
+        torch.testing.assert_close(traced(images), network(images), atol=1e-4, rtol=0)

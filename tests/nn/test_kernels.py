@@ -3,7 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -11,13 +11,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from capsight.nn import DigitCaps, PrimaryCaps, compiled_routing, fourier, kernels, products
+from capsight.nn import (
+    DigitCaps,
+    PrimaryCaps,
+    compiled_routing,
+    fourier,
+    inference,
+    kernels,
+    products,
+    squash,
+)
 from capsight.nn.routing import plain_routing
 
 HERE = torch.backends.cpu.get_cpu_capability()
 FLAGS = kernels.flags_for(torch.float32, HERE)
 needs_kernels = pytest.mark.skipif(not (FLAGS and shutil.which("gcc")), reason="no kernels here")
 builds = pytest.mark.parametrize("build", ["AVX2", "AVX512", "torch"])
+compiled_builds = pytest.mark.parametrize("build", ["AVX2", "AVX512"])
 small, ragged, threads = st.integers(1, 5), st.integers(1, 70), st.integers(1, 3)
 
 
@@ -88,7 +98,40 @@ def test_a_deep_product_writes_only_its_own_memory(build, dtype):
     assert out.equal(1 + nn.functional.pad(left @ right, (0, 0, 0, 0, 1, 1)).to(dtype))
 
 
-@pytest.mark.parametrize("build", ["AVX2", "AVX512"])
+@compiled_builds
+@given(small, ragged, ragged, st.integers(9, 36), st.integers(9, 36), threads)
+def test_winograd_convolution(build, batch, inputs, outputs, height, width, threads):
+    with using(build, threads):
+        x, weight = torch.randn(batch, inputs, height, width), torch.randn(outputs, inputs, 9, 9)
+        plain = partial(torch.conv2d, stride=2)
+        tensors = x, weight / (9 * inputs**0.5), torch.randn(outputs)
+        assert_twins(inference.winograd_conv2d, plain, *tensors, tolerance=5e-5)
+
+
+@compiled_builds
+@given(small, small, ragged, small, small, st.integers(5, 28), threads)
+def test_thin_convolution(build, batch, inputs, outputs, rows, columns, width, threads):
+    with using(build, threads):
+        x, weight = (
+            torch.randn(batch, inputs, width, 7).mT,
+            torch.randn(outputs, inputs, rows, columns),
+        )
+        tensors = x, weight, torch.randn(outputs)
+        assert_twins(inference.thin_conv2d_relu, lambda *t: torch.conv2d(*t).relu(), *tensors)
+
+
+@compiled_builds
+@given(st.tuples(small, small, small, small))
+def test_compiled_squash(build, shape):
+    with using(build):
+        assert_twins(
+            lambda x: inference.squashed_capsules(x, *shape[1:]),
+            lambda x: squash(x.transpose(1, 2).flatten(1, 2)),
+            torch.randn(shape).relu(),
+        )
+
+
+@compiled_builds
 @given(st.integers(1, 14), ragged, st.integers(1, 18), small, st.integers(1, 18), small, threads)
 def test_compiled_routing(build, b, i, k, j, d, iterations, threads):
     with using(build, threads):

@@ -5,10 +5,11 @@ Shapes: B batch, J classes, D components of a class capsule; images are [B, chan
 
 import math
 
-import torch
 from torch import Tensor, nn
 
 from capsight.nn import DigitCaps, PrimaryCaps, margin_loss
+from capsight.nn.convolution import fast_conv2d_relu
+from capsight.nn.functional import channels_last as channels_last
 from capsight.nn.functional import lengths
 
 CLASS_CAPSULE_DIM = 16
@@ -30,12 +31,6 @@ class Decoder(nn.Module):
     def forward(self, masked: Tensor) -> Tensor:
         pixels: Tensor = self.linear2(self.linear1(self.linear0(masked).relu()).relu()).sigmoid()
         return pixels.unflatten(1, self.shape)
-
-
-def channels_last(images: Tensor) -> Tensor:
-    """Unlike `contiguous`, this sets the strides of grey images too, and convolutions follow."""
-    pixels = images.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
-    return pixels.permute(0, 3, 1, 2)
 
 
 def keep_only(capsules: Tensor, target: Tensor | None = None) -> Tensor:
@@ -76,9 +71,9 @@ class CapsuleNetwork(nn.Module):
         self.decoder = Decoder(classes, (channels, size, size))
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.primary_caps.fast and x.is_cpu:
-            x = channels_last(x)
-        capsules: Tensor = self.digit_caps(self.primary_caps(self.conv1(x).relu_()))
+        fast = self.primary_caps.fast
+        features = fast_conv2d_relu(x, self.conv1) if fast else self.conv1(x).relu_()
+        capsules: Tensor = self.digit_caps(self.primary_caps(features))
         return capsules
 
     def margin_loss(self, input: Tensor, target: Tensor, size_average: bool = True) -> Tensor:

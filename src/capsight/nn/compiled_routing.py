@@ -8,6 +8,7 @@ from torch import Tensor
 
 from capsight.nn import kernels
 from capsight.nn.functional import autocast_dtype, squash
+from capsight.nn.inference import squashed_capsules
 
 # Images whose votes a thread holds at once. They share one pass over the weights.
 GROUP = 4
@@ -17,24 +18,32 @@ def compiled_routing(inputs: Tensor, weights: Tensor, iterations: int) -> tuple[
     """Gradients flow through the last sum only."""
     dtype = autocast_dtype(inputs)
     u, w = inputs.float().contiguous(), weights.float().contiguous()
-    sums, couplings = _Routing.apply(u, w, iterations)  # type: ignore[no-untyped-call]
-    return squash(sums).to(dtype), couplings[..., : len(w)].mT.to(dtype)
+    if torch.is_grad_enabled():
+        sums, couplings = _Routing.apply(u, w, iterations)  # type: ignore[no-untyped-call]
+        outputs = squash(sums)
+    else:
+        sums, couplings = _route(u, w, iterations)
+        outputs = squashed_capsules(sums, 1, *sums.shape[1:])
+    return outputs.to(dtype), couplings.narrow(2, 0, u.shape[1]).mT.to(dtype)
+
+
+def _route(u: Tensor, w: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
+    """The last sums [B, J, D], and couplings [B, J, I] with I padded to whole vectors."""
+    (b, i, k), (_, j, d, _) = u.shape, w.shape
+    lanes, threads = kernels.lanes(), torch.get_num_threads()
+    group, padded = min(GROUP, math.ceil(b / threads)), math.ceil(i / lanes) * lanes
+    sums, couplings = u.new_empty(b, j, d), u.new_empty(b, j, padded)
+    votes = u.new_empty(min(threads, b), group, padded, j * d)
+    scratch = u.new_zeros(threads, (group + lanes) * k + 2 * j * d + j, lanes)
+    arrays = u, w, sums, couplings, votes, scratch
+    kernels.run("route", u.dtype, b, i, k, j, d, iterations, group, *arrays, threads)
+    return sums, couplings
 
 
 class _Routing(torch.autograd.Function):
-    """Gives the last sums [B, J, D], and couplings [B, J, I] with I padded to whole vectors."""
-
     @staticmethod
     def forward(ctx: Any, u: Tensor, w: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
-        (b, i, k), (_, j, d, _) = u.shape, w.shape
-        lanes, threads = kernels.lanes(), torch.get_num_threads()
-        group = min(GROUP, math.ceil(b / threads))
-        padded = math.ceil(i / lanes) * lanes
-        sums, couplings = u.new_empty(b, j, d), u.new_empty(b, j, padded)
-        votes = u.new_empty(min(threads, b), group, padded, j * d)
-        scratch = u.new_zeros(threads, (group + lanes) * k + 2 * j * d + j, lanes)
-        arrays = u, w, sums, couplings, votes, scratch
-        kernels.run("route", u.dtype, b, i, k, j, d, iterations, group, *arrays, threads)
+        sums, couplings = _route(u, w, iterations)
         ctx.save_for_backward(u, w, couplings)
         ctx.mark_non_differentiable(couplings)
         ctx.set_materialize_grads(False)

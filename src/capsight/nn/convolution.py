@@ -1,43 +1,65 @@
-"""Chooses the fastest way to one convolution. Shapes: B batch, C input channels."""
+"""Chooses the fastest way to what a `Conv2d` gives. Shapes: B batch, C input channels."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-from capsight.nn import fourier
-from capsight.nn.functional import autocast_dtype
+from capsight.nn import fourier, inference, kernels
+from capsight.nn.functional import autocast_dtype, channels_last
 from capsight.nn.products import matmul
 
-# The kernel's transform is paid once a call, so a small batch is better off without.
+# The weights' transform is paid once a call, so a small batch is better off without.
 SMALLEST_FOURIER_BATCH = 40
+SMALLEST_COMPILED_FOURIER_BATCH = 16
 
 
 def fast_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
-    """What `conv(x)` gives, for a convolution without padding, dilation or groups."""
-    convolve: Callable[[Tensor], Tensor] = conv
-    fits = x.ndim == 4 and all(n >= k for n, k in zip(x.shape[2:], conv.kernel_size, strict=True))
-    if (
-        not (x.is_cpu and fits and x.shape[1] == conv.weight.shape[1])
-        or torch.compiler.is_compiling()
-    ):
-        return convolve(x)
-    outputs, positions = map(math.prod, _sizes(x, conv))
-    if 0 < len(x) * outputs < conv.out_channels // 2:
-        return unfolded_conv2d(x, conv)
+    if not _is_ordinary(x, conv):
+        return conv(x)
+    weight, bias, batch, dtype = conv.weight, conv.bias, x.shape[0], autocast_dtype(x)
+    (count, _, *kernel), (outputs, phase) = weight.shape, _sizes(x, conv)
+    papers = (*kernel, *conv.stride) == (9, 9, 2, 2) and min(outputs) > 3
+    few = batch < inference.WINOGRAD_BATCHES.get(dtype, 0)
+    # In float32 even under autocast: to narrow the weights would take longer.
+    if papers and few and bias is not None and kernels.can_infer(wide := x.float(), weight, bias):
+        return inference.winograd_conv2d(wide, weight, bias).to(dtype)
     # Multiply-adds for one input channel of one image. The transforms count double, being
     # bound by memory.
-    direct = outputs * math.prod(conv.kernel_size) * conv.out_channels
-    fourier = 1.5 * positions * math.prod(conv.stride) * (conv.out_channels + 2 * positions)
-    if len(x) >= SMALLEST_FOURIER_BATCH and 2 * fourier < direct:
-        return fourier_conv2d(x, conv)
-    return convolve(x)
+    direct = math.prod(outputs) * math.prod(kernel) * count
+    planar = 1.5 * math.prod(phase) * math.prod(conv.stride) * (count + 2 * math.prod(phase))
+    if 2 * planar < direct:
+        compiled = kernels.usable(dtype, x, weight)
+        if batch >= (SMALLEST_COMPILED_FOURIER_BATCH if compiled else SMALLEST_FOURIER_BATCH):
+            return fourier_conv2d(x, conv)
+    if 0 < batch * math.prod(outputs) < count // 2:
+        return unfolded_conv2d(x, conv)
+    return conv(x)
+
+
+def fast_conv2d_relu(images: Tensor, conv: nn.Conv2d) -> Tensor:
+    """For a first layer, which has few input channels."""
+    if _is_ordinary(images, conv) and conv.stride == (1, 1) and conv.bias is not None:
+        tensors = images, conv.weight, conv.bias
+        if autocast_dtype(images) == torch.float32 and kernels.can_infer(*tensors):
+            return inference.thin_conv2d_relu(*tensors)
+    return conv(channels_last(images) if images.is_cpu else images).relu_()
+
+
+def _is_ordinary(x: Tensor, conv: nn.Conv2d) -> bool:
+    """Whether `conv(x)` would be a valid, unpadded convolution on a CPU, and nothing more."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or not x.is_cpu:
+        return False
+    if type(conv) is not nn.Conv2d or conv._forward_hooks or conv._forward_pre_hooks:
+        return False
+    _, channels, rows, columns = conv.weight.shape
+    fits = x.ndim == 4 and x.shape[1] == channels and x.shape[2] >= rows and x.shape[3] >= columns
+    return fits and (conv.padding, conv.dilation, conv.groups) == ((0, 0), (1, 1), 1)
 
 
 def unfolded_conv2d(x: Tensor, conv: nn.Conv2d) -> Tensor:
     """For few output positions: reads the weights in place, where `conv` would repack them."""
-    (rows, columns), (down, across) = conv.kernel_size, conv.stride
+    (rows, columns), (down, across) = conv.weight.shape[2:], conv.stride
     patches = x.contiguous().unfold(2, rows, down).unfold(3, columns, across)
     patches = patches.permute(0, 2, 3, 1, 4, 5)  # [B, H', W', C, rows, columns]
     as_given = autocast_dtype(x) == x.dtype == conv.weight.dtype
@@ -57,6 +79,6 @@ def _with_bias(out: Tensor, conv: nn.Conv2d) -> Tensor:
 
 def _sizes(x: Tensor, conv: nn.Conv2d) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """Rows and columns of the output, and of one phase of the input."""
-    axes = list(zip(x.shape[2:], conv.kernel_size, conv.stride, strict=True))
+    axes = list(zip(x.shape[2:], conv.weight.shape[2:], conv.stride, strict=True))
     output = tuple((size - kernel) // stride + 1 for size, kernel, stride in axes)
     return output, tuple(n + (k - 1) // s for n, (_, k, s) in zip(output, axes, strict=True))

@@ -43,3 +43,9 @@ def autocast_dtype(tensor: Tensor) -> torch.dtype:
     if casting and tensor.dtype != torch.float64:
         return torch.get_autocast_dtype(device)
     return tensor.dtype
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """Unlike `contiguous`, this sets the strides of grey images too, and convolutions follow."""
+    pixels = images.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format)
+    return pixels.permute(0, 3, 1, 2)

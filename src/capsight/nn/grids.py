@@ -82,7 +82,8 @@ def _program(
 def _mix(program: list[Tensor], source: Tensor, target: Tensor) -> None:
     reads, writes = _slices(source), _slices(target)
     sums, threads = len(program[0]) - 1, torch.get_num_threads()
-    scratch = source.new_empty(threads, len(reads) + sums - len(writes), STRIP, dtype=torch.float32)
+    slots = len(reads) + sums - len(writes)
+    scratch = source.new_empty(threads, slots, STRIP, dtype=torch.float32)
     sizes = len(reads), len(writes), *source.shape[-2:]
     ends = source, reads, source.stride(-2), target, writes, target.stride(-2)
     kernels.run("mix", source.dtype, *sizes, *ends, sums, *program, scratch, threads)

@@ -6,8 +6,10 @@ from typing import Literal, overload
 import torch
 from torch import Tensor, nn
 
+from capsight.nn import kernels
 from capsight.nn.convolution import fast_conv2d
 from capsight.nn.functional import squash
+from capsight.nn.inference import squashed_capsules
 from capsight.nn.routing import fast_routing, plain_routing
 
 
@@ -35,6 +37,9 @@ class PrimaryCaps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         maps = fast_conv2d(x, self.capsules) if self.fast else self.capsules(x)
+        if self.fast and kernels.can_infer(maps):
+            sizes = math.prod(maps.shape[2:]), self.out_capsules, self.out_capsule_dim
+            return squashed_capsules(maps.permute(0, 2, 3, 1), *sizes)
         components = maps.unflatten(1, (self.out_capsules, self.out_capsule_dim))
         return squash(components.permute(0, 1, 3, 4, 2).flatten(1, 3))
 

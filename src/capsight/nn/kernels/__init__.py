@@ -18,6 +18,7 @@ from capsight.io.places import cache_folder
 
 SOURCES = Path(__file__).parent
 FLAGS = ["-O2", "-std=gnu11", "-shared", "-fPIC", "-fopenmp", "-fno-math-errno", "-mfma"]
+FLAGS += ["-fno-predictive-commoning"]  # It keeps scalars in registers that the vectors need.
 # Named sets, never `-march=native`: machines with different CPUs may share a cache folder.
 INSTRUCTIONS = {"AVX2": ["-mavx2"], "AVX512": ["-mavx512f", "-mavx512dq", "-mavx512vl"]}
 
@@ -34,6 +35,13 @@ def usable(dtype: torch.dtype, *tensors: Tensor) -> bool:
     return not watched and all(map(_is_in_memory, tensors)) and library(dtype) is not None
 
 
+def can_infer(*tensors: Tensor) -> bool:
+    """Whether these are float32 for the kernels, and no gradient is wanted of them."""
+    learning = torch.is_grad_enabled() and any(t.requires_grad for t in tensors)
+    narrow = all(t.dtype == torch.float32 for t in tensors)
+    return narrow and not learning and usable(torch.float32, *tensors)
+
+
 def _is_in_memory(tensor: Tensor) -> bool:
     plain = type(tensor) in (Tensor, nn.Parameter) and torch._C._has_storage(tensor)
     return plain and tensor.is_cpu and tensor.numel() > 0
@@ -41,7 +49,7 @@ def _is_in_memory(tensor: Tensor) -> bool:
 
 def run(kernel: str, dtype: torch.dtype, *arguments: Tensor | int) -> None:
     """Nothing is checked: the caller answers for the shapes, strides and types."""
-    words = (a if isinstance(a, int) else a.data_ptr() for a in arguments)
+    words = [a if isinstance(a, int) else a.data_ptr() for a in arguments]
     getattr(library(dtype), kernel)(*map(ctypes.c_long, words))
 
 

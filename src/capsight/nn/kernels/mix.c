@@ -1,7 +1,7 @@
 // Sparse linear maps across slices: from [S, M, N] to [T, M, N], each of the M * N places alike.
 #include "vectors.h"
 
-enum { STRIP = 64, VECTORS = STRIP / LANES };
+enum { STRIP = 64, VECTORS = STRIP / LANES };  // Enough separate sums to keep a core busy.
 
 INLINE void prefetch_strip(const real *strip) {
     UNROLLED(line, STRIP * sizeof(real) / LINE) prefetch((const char *)strip + line * LINE);

@@ -57,6 +57,22 @@ INLINE void couple(long J, long D, const vec *votes, const float *total, vec *co
     FOR(j, J) couplings[j] *= 1 / sum;
 }
 
+INLINE float shrinkage(long D, const float *vector) {
+    float square = 0;
+    FOR(d, D) square += vector[d] * vector[d];
+    return __builtin_sqrtf(square) / (1 + square);
+}
+
+// Squashes vectors [B, P, T, D] into [B, T, P, D].
+void squash(long B, long P, long T, long D, const float *from, float *to, long threads) {
+#pragma omp parallel for num_threads(threads) if (B > 1)
+    FOR(b, B) FOR(p, P) FOR(t, T) {
+        const float *vector = from + ((b * P + p) * T + t) * D;
+        float factor = shrinkage(D, vector);
+        FOR(d, D) to[((b * T + t) * P + p) * D + d] = factor * vector[d];
+    }
+}
+
 // One image, from its votes [blocks, JD]. `scratch` is 2 JD + J vectors.
 static void iterate(long blocks, long J, long D, long iterations, const vec *votes, float *sums,
                     vec *couplings, vec *scratch) {
@@ -75,14 +91,13 @@ static void iterate(long blocks, long J, long D, long iterations, const vec *vot
                 if (iteration == iterations - 1) couplings[j * blocks + block] = share;
             }
         }
+        FOR(n, JD) {
+            sums[n] = 0;
+            UNROLLED(lane, LANES) sums[n] += sum[n][lane];
+        }
         FOR(j, J) {
-            float square = 0, *s = sums + j * D;
-            FOR(d, D) {
-                s[d] = 0;
-                UNROLLED(lane, LANES) s[d] += sum[j * D + d][lane];
-                square += s[d] * s[d];
-            }
-            FOR(d, D) total[j * D + d] += s[d] * (__builtin_sqrtf(square) / (1 + square));
+            float factor = shrinkage(D, sums + j * D);
+            FOR(d, D) total[j * D + d] += factor * sums[j * D + d];
         }
     }
 }

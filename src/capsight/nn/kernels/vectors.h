@@ -32,8 +32,9 @@ INLINE void store(real *to, vec v) {
 }
 #else
 typedef float real;
-INLINE vec load(const real *from) { vec v; memcpy(&v, from, sizeof v); return v; }
-INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
+typedef float unaligned __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+INLINE vec load(const real *from) { return *(const unaligned *)from; }
+INLINE void store(real *to, vec v) { *(unaligned *)to = v; }
 #endif
 
 // The ends of rows: only `count` elements are touched, which may be none. The rest read as zero.
