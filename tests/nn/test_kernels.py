@@ -103,6 +103,7 @@ def test_a_deep_product_writes_only_its_own_memory(build, dtype):
 def test_winograd_convolution(build, batch, inputs, outputs, height, width, threads):
     with using(build, threads):
         x, weight = torch.randn(batch, inputs, height, width), torch.randn(outputs, inputs, 9, 9)
+        x[:, 1::3] = 0
         plain = partial(torch.conv2d, stride=2)
         tensors = x, weight / (9 * inputs**0.5), torch.randn(outputs)
         assert_twins(inference.winograd_conv2d, plain, *tensors, tolerance=5e-5)
@@ -121,12 +122,12 @@ def test_thin_convolution(build, batch, inputs, outputs, rows, columns, width, t
 
 
 @compiled_builds
-@given(st.tuples(small, small, small, small))
+@given(st.tuples(*[small] * 5))
 def test_compiled_squash(build, shape):
     with using(build):
         assert_twins(
-            lambda x: inference.squashed_capsules(x, *shape[1:]),
-            lambda x: squash(x.transpose(1, 2).flatten(1, 2)),
+            lambda x: inference.squashed_capsules(x.flatten(1, 2), shape[2]),
+            lambda x: squash(x.movedim(2, -1).flatten(1, 3)),
             torch.randn(shape).relu(),
         )
 

@@ -1,4 +1,4 @@
-"""Capsule layers (Sabour, Frosst and Hinton, arXiv:1710.09829). They need torch alone."""
+"""Capsule layers (Sabour, Frosst and Hinton, arXiv:1710.09829)."""
 
 from capsight.nn.functional import margin_loss, squash
 from capsight.nn.layers import DigitCaps, PrimaryCaps

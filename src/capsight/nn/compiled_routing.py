@@ -23,18 +23,18 @@ def compiled_routing(inputs: Tensor, weights: Tensor, iterations: int) -> tuple[
         outputs = squash(sums)
     else:
         sums, couplings = _route(u, w, iterations)
-        outputs = squashed_capsules(sums, 1, *sums.shape[1:])
-    return outputs.to(dtype), couplings.narrow(2, 0, u.shape[1]).mT.to(dtype)
+        outputs = squashed_capsules(sums, sums.shape[2])
+    return outputs.to(dtype), couplings.mT.to(dtype)
 
 
 def _route(u: Tensor, w: Tensor, iterations: int) -> tuple[Tensor, Tensor]:
-    """The last sums [B, J, D], and couplings [B, J, I] with I padded to whole vectors."""
+    """The last sums [B, J, D], and couplings [B, J, I]."""
     (b, i, k), (_, j, d, _) = u.shape, w.shape
     lanes, threads = kernels.lanes(), torch.get_num_threads()
     group, padded = min(GROUP, math.ceil(b / threads)), math.ceil(i / lanes) * lanes
-    sums, couplings = u.new_empty(b, j, d), u.new_empty(b, j, padded)
+    sums, couplings = u.new_empty(b, j, d), u.new_empty(b, j, i)
     votes = u.new_empty(min(threads, b), group, padded, j * d)
-    scratch = u.new_zeros(threads, (group + lanes) * k + 2 * j * d + j, lanes)
+    scratch = u.new_empty(threads, (group + lanes) * k + 2 * j * d + j, lanes)
     arrays = u, w, sums, couplings, votes, scratch
     kernels.run("route", u.dtype, b, i, k, j, d, iterations, group, *arrays, threads)
     return sums, couplings
@@ -57,7 +57,7 @@ class _Routing(torch.autograd.Function):
         (b, i, k), (j, d) = u.shape, w.shape[1:3]
         if torch.is_grad_enabled() or not kernels.usable(u.dtype, d_sums):
             # Someone wants second derivatives, or many first ones at once.
-            d_votes = couplings[..., :i, None] * d_sums[:, :, None]
+            d_votes = couplings[..., None] * d_sums[:, :, None]
             d_u = (d_votes.permute(2, 0, 1, 3).reshape(i, b, -1) @ w.flatten(1, 2)).transpose(0, 1)
             d_w = d_votes.permute(2, 1, 3, 0).reshape(i, -1, b) @ u.transpose(0, 1)
             return d_u, d_w.view(w.shape), None

@@ -21,13 +21,13 @@ POINTS = [0, 0.5, -0.5, 0.75, -0.75, 1.25, -1.25, 2.5, -2.5]
 
 def thin_conv2d_relu(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """[B, C, H, W], [O, C, rows, columns] and [O] to [B, O, H', W'], at stride 1."""
-    (batch, _, height, width), (count, channels, rows, columns) = x.shape, weight.shape
-    out = x.new_empty(batch, height - rows + 1, width - columns + 1, count)
+    (height, width), (count, channels, rows, columns) = x.shape[2:], weight.shape
+    out = _new_maps(x, count, height - rows + 1, width - columns + 1)
     panels = x.new_empty(count + 2 * kernels.lanes(), channels, rows, columns)
     sizes = *x.shape, count, rows, columns
     arrays = x.contiguous(), weight.contiguous(), bias.contiguous(), out, panels
     kernels.run("thin_convolution", x.dtype, *sizes, *arrays, torch.get_num_threads())
-    return out.permute(0, 3, 1, 2)
+    return out
 
 
 def winograd_conv2d(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -43,20 +43,27 @@ def winograd_conv2d(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     padded = math.ceil((2 * TILE * across + 7) / lanes) * lanes
     band = threads * across * TILE * lanes + channels * padded
     scratch = x.new_empty(batch * down * 10 * 2 * band + threads * lanes * height * width)
-    out = x.new_empty(batch, rows, columns, count)
+    out = _new_maps(x, count, rows, columns)
     sizes = *x.shape, count, down, across, padded
-    arrays = x.permute(0, 2, 3, 1).contiguous(), weight.contiguous(), bias.contiguous(), out
+    x = x.contiguous(memory_format=torch.channels_last)
+    arrays = x, weight.contiguous(), bias.contiguous(), out
     kernels.run("winograd", x.dtype, *sizes, *_matrices(), *arrays, scratch, threads)
-    return out.permute(0, 3, 1, 2)
-
-
-def squashed_capsules(vectors: Tensor, positions: int, types: int, dim: int) -> Tensor:
-    """What reshapes to [B, positions, types, dim], to capsules [B, types * positions, dim]."""
-    sizes = vectors.shape[0], positions, types, dim
-    assert vectors.numel() == math.prod(sizes)
-    out = vectors.new_empty(sizes[0], types * positions, dim)
-    kernels.run("squash", out.dtype, *sizes, vectors.contiguous(), out, torch.get_num_threads())
     return out
+
+
+def squashed_capsules(x: Tensor, dim: int) -> Tensor:
+    """Maps [B, types * dim, H, W], or vectors [B, types, dim], to [B, types * H * W, dim]."""
+    batch, positions = x.shape[0], math.prod(x.shape[2:]) if x.ndim == 4 else 1
+    types = x.numel() // (batch * positions * dim)
+    x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x.contiguous()
+    out = x.new_empty(batch, types * positions, dim)
+    kernels.run("squash", x.dtype, batch, positions, types, dim, x, out, torch.get_num_threads())
+    return out
+
+
+def _new_maps(like: Tensor, count: int, rows: int, columns: int) -> Tensor:
+    strides = rows * columns * count, 1, columns * count, count
+    return like.new_empty_strided((like.shape[0], count, rows, columns), strides)
 
 
 @cache

@@ -37,9 +37,8 @@ class PrimaryCaps(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         maps = fast_conv2d(x, self.capsules) if self.fast else self.capsules(x)
-        if self.fast and kernels.can_infer(maps):
-            sizes = math.prod(maps.shape[2:]), self.out_capsules, self.out_capsule_dim
-            return squashed_capsules(maps.permute(0, 2, 3, 1), *sizes)
+        if self.fast and maps.ndim == 4 and kernels.can_infer(maps):
+            return squashed_capsules(maps, self.out_capsule_dim)
         components = maps.unflatten(1, (self.out_capsules, self.out_capsule_dim))
         return squash(components.permute(0, 1, 3, 4, 2).flatten(1, 3))
 

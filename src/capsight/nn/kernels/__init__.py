@@ -49,7 +49,7 @@ def _is_in_memory(tensor: Tensor) -> bool:
 
 def run(kernel: str, dtype: torch.dtype, *arguments: Tensor | int) -> None:
     """Nothing is checked: the caller answers for the shapes, strides and types."""
-    words = [a if isinstance(a, int) else a.data_ptr() for a in arguments]
+    words = [a.data_ptr() if isinstance(a, Tensor) else a for a in arguments]
     getattr(library(dtype), kernel)(*map(ctypes.c_long, words))
 
 

@@ -1,6 +1,6 @@
 // Routing by agreement, with a vector's lanes along the input capsules: a block is LANES of them.
 // Shapes as in routing.py: inputs [B, I, K], weights [I, J, D, K], sums [B, J, D].
-// Couplings are [B, J, blocks] vectors.
+// Couplings are [B, J, I].
 #include "vectors.h"
 
 #ifndef BFLOAT16
@@ -74,21 +74,21 @@ void squash(long B, long P, long T, long D, const float *from, float *to, long t
 }
 
 // One image, from its votes [blocks, JD]. `scratch` is 2 JD + J vectors.
-static void iterate(long blocks, long J, long D, long iterations, const vec *votes, float *sums,
-                    vec *couplings, vec *scratch) {
+static void iterate(long I, long J, long D, long iterations, const vec *votes, float *sums,
+                    float *couplings, vec *scratch) {
     long JD = J * D;
     vec *sum = scratch, *c = sum + JD;
     float *total = memset(c + J, 0, JD * sizeof(float));
     FOR(j, J) c[j] = (vec){0} + 1.0f / J;
     FOR(iteration, iterations) {
         memset(sum, 0, JD * sizeof(vec));
-        FOR(block, blocks) {
-            const vec *v = votes + block * JD;
+        for (long i = 0; i < I; i += LANES) {
+            const vec *v = votes + i / LANES * JD;
             if (iteration) couple(J, D, v, total, c);
             FOR(j, J) {
                 vec share = c[j];
                 FOR(d, D) sum[j * D + d] += share * v[j * D + d];
-                if (iteration == iterations - 1) couplings[j * blocks + block] = share;
+                if (iteration == iterations - 1) store_up_to(couplings + j * I + i, share, I - i);
             }
         }
         FOR(n, JD) {
@@ -104,16 +104,16 @@ static void iterate(long blocks, long J, long D, long iterations, const vec *vot
 
 // The last iteration's sums, not yet squashed, and its couplings. Each thread takes G images at a
 // time, and waits for no other. `votes` is [min(threads, B), G, blocks, JD] vectors, and `scratch`
-// [threads, (G + LANES) K + 2 JD + J] vectors of zeros.
+// [threads, (G + LANES) K + 2 JD + J] vectors.
 void route(long B, long I, long K, long J, long D, long iterations, long G, const float *inputs,
-           const float *weights, float *sums, vec *couplings, vec *votes, vec *scratch,
+           const float *weights, float *sums, float *couplings, vec *votes, vec *scratch,
            long threads) {
     long JD = J * D, blocks = CEIL(I, LANES), own = (G + LANES) * K + 2 * JD + J;
 #pragma omp parallel num_threads(threads)
     {
         long me = omp_get_thread_num(), team = omp_get_num_threads();
         long rank = B == 1 ? 0 : me, voter = me - rank, voters = B == 1 ? team : 1;
-        vec *u = scratch + me * own, *w = u + G * K;
+        vec *u = memset(scratch + me * own, 0, own * sizeof(vec)), *w = u + G * K;
         for (long b = rank * G; b < B; b += team * G) {
             long images = MIN(G, B - b);
             vec *held = votes + rank * G * blocks * JD;
@@ -126,9 +126,8 @@ void route(long B, long I, long K, long J, long D, long iterations, long G, cons
 #pragma omp barrier
                 if (me) break;
             }
-            FOR(g, images) iterate(blocks, J, D, iterations, held + g * blocks * JD,
-                                   sums + (b + g) * JD, couplings + (b + g) * J * blocks,
-                                   w + LANES * K);
+            FOR(g, images) iterate(I, J, D, iterations, held + g * blocks * JD, sums + (b + g) * JD,
+                                   couplings + (b + g) * J * I, w + LANES * K);
         }
     }
 }
@@ -136,7 +135,7 @@ void route(long B, long I, long K, long J, long D, long iterations, long G, cons
 // The gradients of the last sums, with the couplings held constant. K is taken in fours, and what
 // runs over is a zero or is not read. `scratch` is [threads, 2 (B + D) (K + 3)] vectors of zeros.
 void route_backward(long B, long I, long K, long J, long D, const float *inputs,
-                    const float *weights, const vec *couplings, const float *d_sums,
+                    const float *weights, const float *couplings, const float *d_sums,
                     float *d_inputs, float *d_weights, vec *scratch, long threads) {
     long blocks = CEIL(I, LANES), row = K + 3, JDK = J * D * K;
 #pragma omp parallel for num_threads(threads)
@@ -150,7 +149,7 @@ void route_backward(long B, long I, long K, long J, long D, const float *inputs,
             read_columns(weights + i * JDK + j * D * K, JDK, I - i, D * K, w);
             memset(d_w, 0, D * row * sizeof(vec));
             FOR(b, B) for (long k = 0; k < K; k += 4) {
-                vec c = couplings[(b * J + j) * blocks + block], weighed[4], back[4];
+                vec c = load_up_to(couplings + (b * J + j) * I + i, I - i), weighed[4], back[4];
                 UNROLLED(r, 4) weighed[r] = c * u[b * row + k + r], back[r] = (vec){0};
                 FOR(d, D) {
                     float d_sum = d_sums[(b * J + j) * D + d];

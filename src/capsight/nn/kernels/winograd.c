@@ -55,6 +55,11 @@ INLINE void multiply(long phases, const float *rows, long width, vec panel[2][SI
     UNROLLED(x, TILE) UNROLLED(h, 2) sums[x][h] = sum[x][h];
 }
 
+INLINE int all_zero(const float *values, long count) {
+    FOR(i, count) if (values[i] != 0) return 0;
+    return 1;
+}
+
 // Outputs come in tiles of TILE x TILE, `down` by `across` an image. `scratch` has room for the
 // sums, [threads, B down, across, POINTS, TILE, WIDTH], the rows, [C, B down, POINTS, 2, width],
 // and the maps, [threads, LANES, H, W].
@@ -82,6 +87,7 @@ void winograd(long B, long C, long H, long W, long O, long down, long across, lo
         for (long o = 0; o < O; o += WIDTH) {
             memset(sums, 0, N * across * sizeof *sums);
             FOR(c, C) {
+                if (all_zero(rows + c * N * band, N * band)) continue;  // As a ReLU leaves some.
                 const float *w = weights + (o * C + c) * TAPS;
                 FOR(h, 2) transform_kernels(powers, w + h * LANES * C * TAPS, C * TAPS,
                                             O - o - h * LANES, panel, h);
