@@ -48,11 +48,11 @@ INLINE void transform_kernels(const float (*powers)[TILE], const float *from, lo
 // Adds one channel's products at one point to the sums of TILE columns.
 INLINE void multiply(long phases, const float *rows, long width, vec panel[2][SIDE][2],
                      vec sums[TILE][2]) {
-    vec sum[TILE][2];
-    UNROLLED(x, TILE) UNROLLED(h, 2) sum[x][h] = sums[x][h];
+    vec sum[TILE][2];  // One running sum over all channels would round four times as much.
+    UNROLLED(x, TILE) UNROLLED(h, 2) sum[x][h] = (vec){0};
     FOR(phase, phases) FOR(s, SIDE) UNROLLED(x, TILE) UNROLLED(h, 2)
         sum[x][h] += rows[phase * width + 2 * x + s] * panel[phase][s][h];
-    UNROLLED(x, TILE) UNROLLED(h, 2) sums[x][h] = sum[x][h];
+    UNROLLED(x, TILE) UNROLLED(h, 2) sums[x][h] += sum[x][h];
 }
 
 INLINE int all_zero(const float *values, long count) {
