@@ -27,7 +27,8 @@ dataset = read_dataset(Request(DATA / "flickr8k"))
 def trial(bridge, seed):
     """The CIDEr of greedy captions, and the seconds of an epoch with its validation."""
     torch.manual_seed(seed)
-    task, recipe = prepare(dataset, None, bridge, None, self_critical=False)
+    # Version 2's recipe starts the patches at full strength, so one epoch can tell bridges apart.
+    task, recipe = prepare(dataset, None, bridge, None, self_critical=False, run_version=2)
     with tempfile.TemporaryDirectory() as out:
         flags = {"preset": "best", "epochs": EPOCHS, "seed": seed}
         train(task, recipe, Run(Path(out), False, Settings, flags))

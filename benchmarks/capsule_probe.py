@@ -1,4 +1,4 @@
-"""`pretrained` against a linear probe on the same features, on real photos of 200 classes.
+"""`capsules train` against a linear probe on the same features, on real photos of 200 classes.
 
 A class is a word of Flickr8k's captions. Its photos are those for which it is the rarest word that
 three or more of their five captions share. The labels are noisy, alike for both.
@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
+import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from timing import DATA
@@ -22,6 +23,9 @@ from capsight.datasets import Request, read_dataset
 from capsight.datasets.class_inputs import Inputs
 from capsight.datasets.classes import read_examples
 from capsight.evaluation.classes import Evaluation
+from capsight.metrics.intervals import share, share_difference
+from capsight.training.capsules.discriminant import fit_discriminant
+from capsight.vision.embeddings import unit
 
 CLASSES, TRAIN, TEST = 200, 8, 3
 
@@ -45,17 +49,7 @@ def make_folders(root):
 with tempfile.TemporaryDirectory() as scratch:
     data, out = Path(scratch, "data"), Path(scratch, "model")
     make_folders(data)
-    command = [
-        "capsules",
-        "train",
-        data,
-        "--out",
-        out,
-        "--preset",
-        "pretrained",
-        "--batch-size",
-        "32",
-    ]
+    command = ["capsules", "train", data, "--out", out]
     subprocess.run([sys.executable, "-m", "capsight", *command], check=True)
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
     model = CapsuleModel.load(out)
@@ -72,6 +66,14 @@ for columns in (width, None):  # The whole photo's token alone, or all the token
         probe = LogisticRegression(C=strength, max_iter=100).fit(x_train, train[1])
         probes.append((probe.score(x_val, val[1]), probe, x_test))
 _, probe, x_test = max(probes, key=lambda tried: tried[0])
-ours, theirs = 100 - Evaluation.of(model, splits[2]).error, 100 * probe.score(x_test, test[1])
+ours, theirs = Evaluation.of(model, splits[2]).wrong, probe.predict(x_test) != test[1]
 print(f"{len(model.config.labels)} classes, peak memory in training {peak:.2f} GB")
-print(f"accuracy: capsules {ours:.1f}%, linear probe {theirs:.1f}%, ratio {ours / theirs:.2f}")
+print(f"error: capsules {share(ours):.1f}, linear probe {share(theirs):.1f}")
+print(f"ratio {ours.mean() / theirs.mean():.2f}, difference {share_difference(ours, theirs):+.1f}")
+
+with torch.no_grad():
+    model.network.gain.zero_()
+print(f"error of the discriminant alone {Evaluation.of(model, splits[2]).error:.1f}")
+nameless = fit_discriminant(unit(train[0][:, :width]), train[1], len(model.config.labels), None)
+guesses = (unit(test[0][:, :width]) @ nameless[0].T + nameless[1]).argmax(1)
+print(f"and without the classes' names {100 * (guesses != test[1]).mean():.1f}")

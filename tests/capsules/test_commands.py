@@ -41,7 +41,7 @@ def idx(tmp_path):
     return tmp_path / "idx"
 
 
-@pytest.mark.parametrize("preset", ["compact", "paper"])
+@pytest.mark.parametrize("preset", ["compact", "deep", "paper"])
 def test_idx_files_train_evaluate_and_draw(idx, tmp_path, preset):
     model = ["--model", tmp_path / "model"]
     capsules("train", idx, "--out", model[1], "--preset", preset, "--epochs", 3).ok()
@@ -64,7 +64,8 @@ def test_many_colour_classes_do_not_stall(tmp_path):
     ]
     data, out = class_folders(tmp_path / "data", images), tmp_path / "model"
     (data / "red A/broken.png").write_text("no image")
-    trained = capsules("train", data, "--out", out, "--epochs", 6, "--augment", "none").ok()
+    flags = ["--preset", "compact", "--epochs", 6, "--augment", "none"]
+    trained = capsules("train", data, "--out", out, *flags).ok()
     assert "broken.png" in trained.err
     assert (
         capsules("evaluate", data, "--model", out, "--json").json()["error"] < 65
@@ -87,12 +88,13 @@ def test_several_labels_an_image(tmp_path):
     assert (sorted(both.labels), one.labels) == (["g", "r"], ["b"])
 
 
-def test_pretrained_learns_real_photos_from_a_few(tmp_path):
-    for split, variants in (("train", range(4)), ("Test", [9])):
+def test_real_photos_get_a_backbone_and_are_learnt_from_a_few(tmp_path):
+    for split, variants in (("train", range(3)), ("Test", [9])):
         images = [(name, sample_photo(name, v)) for name in SUBJECTS for v in variants]
         class_folders(tmp_path / "data" / split, images)
     out = tmp_path / "model"
-    capsules("train", tmp_path / "data", "--out", out, "--preset", "pretrained").ok()
+    capsules("train", tmp_path / "data", "--out", out, "--epochs", 2).ok()
+    assert json.loads((out / "config.json").read_text())["preset"] == "pretrained"
     rows = capsules("predict", tmp_path / "data/Test", "--model", out, "--format", "jsonl").rows()
     assert [row["label"] for row in rows] == sorted(SUBJECTS)
     assert list(rows[0]) == ["path", "label", "confidence"]
@@ -100,7 +102,7 @@ def test_pretrained_learns_real_photos_from_a_few(tmp_path):
     drawn.refused("no decoder")
 
 
-def test_generated_digits_and_the_table(idx, tmp_path):
+def test_generated_digits(idx, tmp_path):
     capsules("generate", "shifted", idx, "--out", tmp_path / "shifted").ok()
     shifted = read_idx(tmp_path / "shifted/test-images-idx3-ubyte")
     assert shifted.shape == (100, 32, 32)
@@ -110,13 +112,37 @@ def test_generated_digits_and_the_table(idx, tmp_path):
     assert labels.shape == (200, 2)
     assert (labels[:, 0] != labels[:, 1]).all()
 
+
+def experiment(name, data, out, *flags):
+    printed = capsules(name, data, "--out", out, "--width", 16, *flags).ok().out
+    return [line.strip("| ").split(" | ") for line in printed.splitlines()[2:]]
+
+
+def test_the_table_has_a_cnn_and_goes_on_with_more_seeds(tmp_path):
     data = class_folders(tmp_path / "ab", [(c, glyph(c, s, 20)) for c in "ab" for s in range(5)])
-    table = capsules("table", data, "--out", tmp_path / "table", "--epochs", 1).ok().out
-    assert [line[:9] for line in table.splitlines()[2:]] == [
-        "| 1 | no ", "| 1 | yes", "| 3 | no ", "| 3 | yes"
-    ]  # fmt: skip
-    config = json.loads((tmp_path / "table/routing-1/config.json").read_text())
+    rows = experiment("table", data, out := tmp_path / "table", "--epochs", 1)
+    assert [" ".join(row[:2]) for row in rows] == ["1 no", "1 yes", "3 no", "3 yes", "CNN no"]
+    config = json.loads((out / "routing-1/config.json").read_text())
     assert (config["routing_iters"], config["reconstruction"]) == (1, False)
+    written = {file: file.stat().st_mtime_ns for file in out.glob("*/model.safetensors")}
+    assert all("±" in row[2] for row in experiment("table", data, out, "--epochs", 1, "--seeds", 2))
+    assert written == {file: file.stat().st_mtime_ns for file in written}
+
+
+def test_both_networks_learn_shifted_marks(tmp_path):
+    marks = [(name, glyph(mark, s, 20)) for name, mark in ("aW", "b-") for s in range(50)]
+    data, out = class_folders(tmp_path / "data", marks), tmp_path / "runs"
+    rows = experiment("affine", data, out, "--epochs", 6)
+    assert [row[0] for row in rows] == ["capsules", "CNN"]
+    assert all(float(row[1].rstrip("%")) <= 20 for row in rows)  # Chance is 50.
+    assert experiment("affine", data, out) == rows
+
+
+def test_overlapping_digits_are_drawn_apart(idx, tmp_path):
+    experiment("overlap", idx, out := tmp_path / "runs", "--epochs", 1)
+    assert np.ptp(np.asarray(Image.open(out / "separated.png").convert("RGB")), axis=2).any()
+    [found] = package.load(out / "capsules").predict([glyph("7", 0)])
+    assert len(found.labels) == 2
 
 
 @pytest.mark.parametrize("keep", [0, 10, 5000])

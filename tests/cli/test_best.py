@@ -54,7 +54,8 @@ def history(model):
 def test_a_preset_learns_and_calibrates_itself(flags, kind, coco, tmp_path):
     trained = capsight("train", coco, "--out", tmp_path, *flags, "--epochs", 12, "--self-critical")
     assert "--self-critical is left out" in trained.ok().err
-    assert json.loads((tmp_path / "config.json").read_text())["kind"] == kind
+    stored = json.loads((tmp_path / "config.json").read_text())
+    assert (stored["kind"], bool(stored["samples"])) == (kind, kind == "best")
     photos = [sample_photo(subject, 100) for subject in SUBJECTS]
     results = package.load(tmp_path).caption(photos)
     assert [result.caption.lower().strip(".") for result in results] == list(SUBJECTS.values())
@@ -109,6 +110,23 @@ def test_reranking_favours_what_was_said_of_like_photos(name, released):
     found = [Hypothesis(tuple(decoder.vocabulary.encode(text)), -1) for text in SUBJECTS.values()]
     with mock.patch("capsight.captioning.supervised.search", return_value=[found] * 4):
         described = decoder.describe(features, decoder.config.search)
+    assert [said.caption for said in described] == list(SUBJECTS.values())
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_the_models_own_samples_choose_among_the_beams(exported, best, tmp_path, monkeypatch):
+    model = shutil.copytree(best, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"samples": 16}))
+    if exported:
+        capsight("export", "--model", model, "--out", model := tmp_path / "export").ok()
+    captioner = load_pipeline(model).captioner
+    images = [captioner.fit(sample_photo(subject, 100)) for subject in SUBJECTS]
+    features, decoder = captioner.encoder(np.array(images)), captioner.decoder
+    found = [Hypothesis(tuple(decoder.vocabulary.encode(text)), -1) for text in SUBJECTS.values()]
+    monkeypatch.setattr("capsight.captioning.supervised.search", lambda *_: [found] * 4)
+    monkeypatch.setattr("capsight.captioning.supervised.EQUAL_SAY", np.inf)
+    described = decoder.describe(features, decoder.config.search)
     assert [said.caption for said in described] == list(SUBJECTS.values())
 
 

@@ -20,10 +20,12 @@ from capsight.vision.preprocessing import Encoder, Pixels, Preprocessing
 
 BATCH = 128
 PRESENT_ABOVE = 0.5
+PAPER_WIDTH = 256
+PresetName = Literal["paper", "compact", "deep", "pretrained"]
 
 
 class ClassifierSettings(ModelConfig):
-    preset: Literal["paper", "compact", "pretrained"]
+    preset: PresetName
     labels: list[str] = Field(min_length=2)
     labels_per_image: int | None = Field(ge=1)  # None: any number.
     routing_iters: int = Field(ge=1)
@@ -34,6 +36,8 @@ class ClassifierSettings(ModelConfig):
     backbone: str | None = None
     backbone_pin: Pin | None = None
     backbone_width: int | None = None
+    discriminant: bool = False  # Of preset `pretrained`.
+    width: int = Field(PAPER_WIDTH, ge=8, le=1024, multiple_of=8)  # Of preset `paper`.
 
     def pixels(self, photo: Photo) -> Pixels:
         """[size, size, channels]"""

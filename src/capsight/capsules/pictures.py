@@ -40,6 +40,24 @@ def reconstructions(model: CapsuleRuntime, pixels: Pixels) -> Figure:
     return figure
 
 
+def separations(model: CapsuleRuntime, pixels: Pixels, targets: NDArray[np.bool_]) -> Figure:
+    """Each image above its two longest capsules, drawn apart in orange and blue."""
+    capsules, labels = _capsules(model, pixels), np.array(model.config.labels)
+    longest = np.argsort(-np.linalg.norm(capsules, axis=2))[:, :2]  # [B, 2]
+    masks = np.eye(len(labels), dtype=np.float32)[longest.T, :, None]  # [2, B, J, 1]
+    drawn = np.concatenate([model.draw(capsules * m).mean(3, keepdims=True) for m in masks], 3)
+    coloured = (drawn @ np.array([[1, 0.55, 0], [0, 0.45, 1]])).clip(max=1)
+    columns, rows = min(COLUMNS, len(pixels)), -(-len(pixels) // COLUMNS)
+    figure = Figure(figsize=(1.1 * columns, 2.5 * rows), layout="constrained")
+    for place, (image, apart) in enumerate(zip(pixels / 255, coloured, strict=True)):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        _show(axes, np.vstack([np.broadcast_to(image, apart.shape), apart]))
+        true, read = (" ".join(labels[j]) for j in (targets[place], np.sort(longest[place])))
+        axes.set_title(f"is {true}\nread {read}", fontsize=9, parse_math=False)
+        axes.axis("off")
+    return figure
+
+
 def perturbations(model: CapsuleRuntime, pixels: Pixels) -> Figure:
     """One image's longest capsule, with each dimension moved in turn."""
     [capsules] = _capsules(model, pixels[None])

@@ -1,37 +1,47 @@
-"""The networks of the three presets. Each maps its inputs to class capsules [B, J, 16]."""
+"""The networks of the presets. Each maps its inputs to class capsules [B, J, 16]."""
 
 import torch
 from torch import Tensor, nn
 
-from capsight.capsules.classifier import ClassifierConfig
+from capsight.capsules.classifier import PAPER_WIDTH, ClassifierConfig
 from capsight.capsules.network import CLASS_CAPSULE_DIM, CapsuleNetwork, Decoder, channels_last
 from capsight.nn import DigitCaps, PrimaryCaps
+from capsight.nn.functional import lengths
 
 PATCH_GRID = 3
 
 
-def convolutional_trunk(channels: int, size: int) -> tuple[nn.Sequential, int]:
-    """Layers that halve an image until it is 8x8 or less, with 96 channels, and that size."""
+def _block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
-    def block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> list[nn.Module]:
-        conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
-        return [conv, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
 
-    layers = block(channels, 32, kernel=5)
+def _trunk(channels: int, size: int, deep: bool) -> tuple[nn.Sequential, int, int]:
+    """Layers that halve an image until it is 8x8 or less, their channels, and that size."""
+    layers = _block(channels, 32, kernel=3 if deep else 5)
     while size > 32:
-        layers, size = layers + block(32, 32, stride=2), (size + 1) // 2
-    layers += block(32, 64, stride=2) + block(64, 64) + block(64, 96, stride=2) + block(96, 96)
-    return nn.Sequential(*layers), (size + 3) // 4
+        layers, size = layers + _block(32, 32, stride=2), (size + 1) // 2
+    if deep:
+        halve = nn.MaxPool2d(2, ceil_mode=True)
+        layers += [*_block(32, 32), halve, *_block(32, 64), *_block(64, 64), halve]
+        layers += _block(64, 128) + _block(128, 128)
+    else:
+        layers += _block(32, 64, stride=2) + _block(64, 64)
+        layers += _block(64, 96, stride=2) + _block(96, 96)
+    return nn.Sequential(*layers), 128 if deep else 96, (size + 3) // 4
 
 
-class CompactNetwork(nn.Module):
-    """A few 3x3 convolutions under 72 primary capsules, where the paper has 1,152."""
+class ConvolutionalNetwork(nn.Module):
+    """A few 3x3 convolutions under 72 primary capsules, or 144, where the paper has 1,152."""
 
-    def __init__(self, routing_iters: int, channels: int, size: int, classes: int) -> None:
+    def __init__(
+        self, routing_iters: int, channels: int, size: int, classes: int, deep: bool
+    ) -> None:
         super().__init__()
-        self.trunk, side = convolutional_trunk(channels, size)
-        self.primary_caps = PrimaryCaps(96, 8, 8, kernel_size=3, stride=2)
-        capsules = 8 * ((side - 1) // 2) ** 2
+        self.trunk, width, side = _trunk(channels, size, deep)
+        types = 16 if deep else 8
+        self.primary_caps = PrimaryCaps(width, types, 8, kernel_size=3, stride=2)
+        capsules = types * ((side - 1) // 2) ** 2
         self.digit_caps = DigitCaps(capsules, 8, classes, CLASS_CAPSULE_DIM, routing_iters)
         self.decoder = Decoder(classes, (channels, size, size), widths=(128, 128))
 
@@ -57,21 +67,54 @@ class PatchNetwork(nn.Module):
         return capsules
 
 
-Network = CapsuleNetwork | CompactNetwork | PatchNetwork
+class DiscriminantNetwork(PatchNetwork):
+    """The capsules correct a fixed linear classifier of the whole photo's token.
+
+    A capsule keeps its direction, and its length becomes the probability that both give its class.
+    """
+
+    def __init__(self, routing_iters: int, width: int, classes: int) -> None:
+        super().__init__(routing_iters, width, classes)
+        self.discriminant = nn.Linear(width, classes).requires_grad_(False)
+        self.gain = nn.Parameter(torch.tensor(0.1))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        capsules = super().forward(tokens).float()
+        length = lengths(capsules).clamp(1e-6, 1 - 1e-4)
+        logits = self.discriminant(nn.functional.normalize(tokens[:, 0]))
+        chances = (logits + self.gain * (length / (1 - length)).log()).softmax(1)
+        return capsules * (chances / length)[..., None]
+
+
+Network = CapsuleNetwork | ConvolutionalNetwork | PatchNetwork
 
 
 def build_network(config: ClassifierConfig) -> Network:
     size, classes, iterations = config.preprocessing.size, len(config.labels), config.routing_iters
     network: Network
     if config.backbone_width:
-        network = PatchNetwork(iterations, config.backbone_width, classes)
+        kind = DiscriminantNetwork if config.discriminant else PatchNetwork
+        network = kind(iterations, config.backbone_width, classes)
     elif config.preset == "paper":
         network = CapsuleNetwork(iterations, channels=config.channels, size=size, classes=classes)
+        if config.width != PAPER_WIDTH:
+            _set_width(network, config.width)
     else:
-        network = CompactNetwork(iterations, config.channels, size, classes)
+        deep = config.preset == "deep"
+        network = ConvolutionalNetwork(iterations, config.channels, size, classes, deep)
     if not config.reconstruction and not isinstance(network, PatchNetwork):
         del network.decoder
     with torch.no_grad():
         # Each class starts with 1 / classes of every vote, and squash flattens what is short.
         network.digit_caps.W.mul_(max(1, classes / 10))
     return network
+
+
+def _set_width(network: CapsuleNetwork, width: int) -> None:
+    """The same layers, with `width` channels and so `width / 8` types of primary capsules."""
+    capsules, classes, _, _ = network.digit_caps.W.shape
+    capsules, iterations = capsules * width // PAPER_WIDTH, network.digit_caps.routing_iters
+    network.conv1 = nn.Conv2d(network.conv1.in_channels, width, kernel_size=9)
+    network.primary_caps = PrimaryCaps(width, width // 8, 8)
+    network.digit_caps = DigitCaps(capsules, 8, classes, CLASS_CAPSULE_DIM, iterations)
+    network.decoder = Decoder(classes, network.decoder.shape, widths=(2 * width, 4 * width))

@@ -43,6 +43,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace what exists.")]
 
 Out = Annotated[Path, Option(help="The model folder to make.")]
 Picture = Annotated[Path, Option(help="The picture to draw, such as out.png.")]
+Width = Annotated[int | None, Option(help="Channels of the paper's network. Default: 256.")]
 Backbone = Annotated[str | None, Option(help="A Hugging Face repository, or a folder.")]
 Epochs = Annotated[int | None, Option(min=1, help="The schedule is fitted to this many.")]
 Seed = Annotated[int | None, Option(min=0, max=2**32 - 1, help="Default: 0.")]

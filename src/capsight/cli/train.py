@@ -20,7 +20,7 @@ def train(
     start_from: Annotated[str | None, Option(help="A best or text model to go on from.")] = None,
     bridge: Annotated[str | None, Option(help="pool, queries, capsules or patches.")] = None,
     self_critical: Annotated[
-        bool | None, Option(help="End by training on CIDEr. Default: where the captions suit it.")
+        bool | None, Option(help="End by training on CIDEr, for a model that captions faster.")
     ] = None,
     compare: Annotated[
         bool,

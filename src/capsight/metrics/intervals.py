@@ -42,6 +42,12 @@ def share_difference(ours: NDArray[np.bool_], theirs: NDArray[np.bool_]) -> Esti
     return Estimate(100 * (gained - lost) / len(ours), bounds)
 
 
+def mean_of(values: NDArray[np.float64]) -> Estimate:
+    """Of a few independent runs, with Student's interval."""
+    means = values.mean() + (values - values.mean()) / math.sqrt(len(values))  # Their spread.
+    return from_resamples(float(values.mean()), means, len(values))
+
+
 def from_resamples(value: float, resampled: NDArray[np.float64], count: int) -> Estimate:
     """Student's interval around a bootstrap's spread. Its percentiles would be too narrow."""
     from scipy.special import stdtrit

@@ -21,7 +21,7 @@ from capsight.runtime.hub import CONFIG as CONFIG
 from capsight.runtime.hub import WEIGHTS as WEIGHTS
 from capsight.runtime.hub import fetch_repository
 
-FORMAT_VERSION = 2  # Version 1 lacks `backbone_pin`, and reads as it is.
+FORMAT_VERSION = 3  # Earlier versions lack some keys, and read as they are.
 BUILT_IN = Path(__file__).parents[1] / "built_in"
 CHECKED, QUICK, DIGITS = BUILT_IN / "checked", BUILT_IN / "captioner", BUILT_IN / "digits"
 VOCABULARY = "vocabulary.json"

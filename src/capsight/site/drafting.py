@@ -72,7 +72,7 @@ def _described(
 ) -> Iterator[tuple[Picture, Said]]:
     captioner = load_pipeline(model).captioner
     # The default writer is small enough to copy a hint: under "Meet the Team", a sink is "a team".
-    takes_hints = bool(model) and is_checked(model)
+    takes_hints = model not in (None, "default") and is_checked(model)
 
     def read(picture: Picture) -> tuple[str, Image]:
         image = captioner.fit(picture.open(captioner.least_size))

@@ -19,7 +19,7 @@ from capsight.io.text import first_problem, read_json
 from capsight.runtime.model_folder import ModelFolder, Section
 from capsight.training.curves import plot_curves
 
-VERSION: Final = 2
+VERSION: Final = 3
 CURVES_SECONDS = 10
 LOG, CURVES, RESUME = "metrics.jsonl", "curves.png", "resume"
 
@@ -42,7 +42,8 @@ Chosen = TypeVar("Chosen", bound=Settings)
 
 
 class _Record(BaseModel):
-    format_version: Literal[1, 2]  # Covers `state.pt` too. They differ in how `data` is hashed.
+    # Covers `state.pt` too. 2 hashes `data` anew, and 3 has other recipes and default backbones.
+    format_version: Literal[1, 2, 3]
     settings: dict[str, Any]
     data: str
     finished: bool = False

@@ -13,7 +13,7 @@ from capsight.vision.preprocessing import Pixels, Preprocessing
 
 
 class Backbone:
-    key_version = 2  # A run that was stored with version 1 goes on under that version's keys.
+    key_version = 3  # A stored run goes on with the features of its own version.
 
     def __init__(
         self,

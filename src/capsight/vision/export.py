@@ -11,13 +11,13 @@ from capsight.vision.siglip_graph import siglip_encoder
 
 
 def encoder_graph(backbone: Backbone, int8: bool) -> bytes:
-    """`backbone` is in float32."""
+    """`backbone` is in float32, unless it is SigLIP."""
     network, preprocessing = backbone.network.cpu(), backbone.preprocessing
     if isinstance(network, PatchTokens) and isinstance(tower := network.tower, ImageTower):
         weights, sizes = tower.state_dict(), tower.sizes
         whole_patches = sizes.image_size % sizes.patch_size == 0
         if whole_patches and preprocessing.mean == preprocessing.std == (0.5, 0.5, 0.5):
-            return siglip_encoder(lambda key: weights[key].numpy(), sizes, network.grid, int8)
+            return siglip_encoder(lambda k: weights[k].float().numpy(), sizes, network.grid, int8)
     mean, std = (255 * torch.tensor(values) for values in (preprocessing.mean, preprocessing.std))
 
     def features(pixels: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""SigLIP in int8, for filling the feature cache on a CPU that has no native bfloat16."""
+"""SigLIP in int8, for filling the feature cache on a CPU."""
 
 import torch
 
@@ -16,7 +16,10 @@ FEWEST_PHOTOS = 500  # With fewer, exact features cost little more.
 def quickest(backbone: Backbone, photos: int) -> Encoder:
     """The backbone, or its int8 twin where that gets through so many photos sooner."""
     device, tower = default_device(), getattr(backbone.network, "tower", None)
-    slow = device.type == "cpu" and compute_dtype(device) == torch.float32
+    # Runs before version 3 were started on bfloat16 features, where the CPU has them.
+    slow = device.type == "cpu" and (
+        backbone.key_version >= 3 or compute_dtype(device) == torch.float32
+    )
     if slow and isinstance(tower, ImageTower) and photos >= FEWEST_PHOTOS:
         graph = Graph(encoder_graph(backbone, int8=True))
         return GraphEncoder(graph, backbone.preprocessing, f"{backbone.fingerprint}-int8")

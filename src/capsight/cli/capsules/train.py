@@ -8,7 +8,9 @@ from capsight.cli import options
 def train(
     data: options.LabelledData,
     out: options.Out,
-    preset: Annotated[str | None, Option(help="compact (default), paper or pretrained.")] = None,
+    preset: Annotated[
+        str | None, Option(help="compact, deep, paper or pretrained. Default: by the images.")
+    ] = None,
     epochs: options.Epochs = None,
     seed: options.Seed = None,
     resume: options.Resume = False,
@@ -26,6 +28,7 @@ def train(
     size: Annotated[int | None, Option(help="Images are squashed to this many pixels.")] = None,
     batch_size: Annotated[int | None, Option(help="At most this many images a step.")] = None,
     backbone: options.Backbone = None,
+    width: options.Width = None,
 ) -> None:
     """Train a capsule classifier on your own images."""
     from capsight.training.capsules.recipe import train_classifier
@@ -42,5 +45,6 @@ def train(
         "size": size,
         "batch_size": batch_size,
         "backbone": backbone,
+        "width": width,
     }
     train_classifier(data, out, resume, flags)

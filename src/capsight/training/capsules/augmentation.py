@@ -16,11 +16,11 @@ def shift(images: Tensor) -> Tensor:
 def distort(images: Tensor) -> Tensor:
     """Turns, stretches, shifts and bends, as handwriting varies."""
     count = len(images)
-    angles, scales = math.radians(12) * _uniform(count), 1 + 0.13 * _uniform(count, 2)
+    angles, scales = math.radians(12) * uniform(count), 1 + 0.13 * uniform(count, 2)
     bends = nn.functional.interpolate(
         0.035 * torch.randn(count, 2, 4, 4), images.shape[2:], mode="bilinear", align_corners=True
     )
-    return warp(images, angles, scales, 0.05 * _uniform(count, 2), bends.permute(0, 2, 3, 1))
+    return warp(images, angles, scales, 0.05 * uniform(count, 2), bends.permute(0, 2, 3, 1))
 
 
 def flip(images: Tensor) -> Tensor:
@@ -39,7 +39,7 @@ def warp(
     return nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
-def _uniform(*shape: int) -> Tensor:
+def uniform(*shape: int) -> Tensor:
     return 2 * torch.rand(shape) - 1
 
 

@@ -10,26 +10,30 @@ import numpy as np
 import torch
 from pydantic import Field
 
-from capsight.capsules.classifier import ClassifierConfig
+from capsight.capsules.classifier import BATCH, PAPER_WIDTH, ClassifierConfig, PresetName
 from capsight.capsules.model import CapsuleModel
-from capsight.capsules.presets import PATCH_GRID, build_network
+from capsight.capsules.presets import PATCH_GRID, DiscriminantNetwork, build_network
 from capsight.datasets.class_inputs import Inputs, Survey
 from capsight.datasets.classes import Examples, read_examples
-from capsight.errors import CapsightError
-from capsight.runtime.hub import pin_of
+from capsight.errors import CapsightError, DownloadError
+from capsight.runtime.hub import CONFIG, PROCESSOR, WEIGHTS, fetch_repository, pin_of
+from capsight.training.capsules.discriminant import fit_discriminant
 from capsight.training.capsules.memory import require_room
 from capsight.training.capsules.task import CapsuleTask
 from capsight.training.loop import train
 from capsight.training.run import Location, Run, Settings
 from capsight.training.task import Recipe
 from capsight.vision.backbone import Backbone
+from capsight.vision.embeddings import unit
 from capsight.vision.patches import patch_backbone
 from capsight.vision.preprocessing import Preprocessing
+from capsight.vision.siglip_config import SIGLIP
+from capsight.vision.texts import embed_words
 
 log = logging.getLogger(__name__)
 
-DEFAULT_BACKBONE = "facebook/dinov2-small"
-SMALLEST_SIZE = 20
+EARLIER_BACKBONE = "facebook/dinov2-small"  # The default of runs stored before version 3.
+SMALLEST_SIZE, MOST_FITTED = 20, 20_000
 
 
 @dataclass(frozen=True)
@@ -40,34 +44,45 @@ class _Preset:
     largest_size: int = 0  # Larger images are scaled down to it, unless --size says otherwise.
 
 
-_PRESETS = {
+PRESETS = {
     "paper": _Preset(Recipe(10, 1.5e-3, max_gradient_norm=None, warmup=0.1), 128, "shift", 40),
     "compact": _Preset(Recipe(20, 4e-3, weight_decay=0.05), 128, "distort", 64),
+    "deep": _Preset(Recipe(20, 4e-3, weight_decay=0.1), 128, "shift", 64),
     "pretrained": _Preset(Recipe(15, 1e-3, weight_decay=0.05), 32),
 }
 
 
 class CapsuleSettings(Settings):
-    preset: Literal["paper", "compact", "pretrained"] = "compact"
+    preset: PresetName | Literal["auto"] = "auto"
     routing_iters: int = Field(3, ge=1, le=20)
     reconstruction: bool = True
     full_gradient: bool = False
     all_images: bool = False
     augment: Literal["none", "shift", "distort", "flip"] | None = None
     size: int | None = Field(None, ge=SMALLEST_SIZE, le=1024)
+    width: int | None = Field(None, ge=8, le=1024, multiple_of=8)
     batch_size: int | None = Field(None, ge=4)
     backbone: Location | None = None
 
 
 def train_classifier(data: Path, out: Path, resume: bool, flags: Mapping[str, object]) -> None:
     run = Run(out, resume, CapsuleSettings, flags)
-    settings, preset = run.settings, _PRESETS[run.settings.preset]
-    if backbone := _backbone(settings):
-        backbone.key_version = run.version
-    splits = read_examples(data, hold_out=not settings.all_images)
+    splits = read_examples(data, hold_out=not run.settings.all_images)
     if "train" not in splits:
         raise CapsightError(f"{data} has no train split. It has: {', '.join(splits)}.")
-    config = _configure(splits["train"], settings, backbone)
+    survey = Survey.of(splits["train"])
+    if run.settings.preset == "auto":  # The choice is stored, so a resumed run keeps it.
+        chosen = _preset_for(survey, run.settings, draws=bool(flags.get("reconstruction")))
+        run.settings = run.settings.model_copy(update={"preset": chosen})
+    settings, preset = run.settings, PRESETS[run.settings.preset]
+    if settings.width and settings.preset != "paper":
+        raise CapsightError("--width goes with --preset paper.")
+    backbone_name = settings.backbone or (SIGLIP if run.version >= 3 else EARLIER_BACKBONE)
+    if backbone := _backbone(settings, backbone_name):
+        backbone.key_version = run.version
+    config = configure(splits["train"], survey, settings, backbone, backbone_name)
+    if backbone and config.labels_per_image == 1 and run.version >= 3:
+        config = config.model_copy(update={"discriminant": True})
     batch_size = settings.batch_size or preset.batch_size
     require_room(config, batch_size)
 
@@ -78,8 +93,11 @@ def train_classifier(data: Path, out: Path, resume: bool, flags: Mapping[str, ob
     torch.manual_seed(settings.seed)
     network = build_network(config)
     network.digit_caps.full_gradient = settings.full_gradient
+    if isinstance(network, DiscriminantNetwork):
+        _start_discriminant(network, training, config)
     log.info(
-        "%d images of %d classes at %dx%d, %d for validation; %s weights",
+        "Preset %s: %d images of %d classes at %dx%d, %d for validation; %s weights",
+        config.preset,
         len(training.targets),
         len(config.labels),
         *[config.preprocessing.size] * 2,
@@ -91,19 +109,55 @@ def train_classifier(data: Path, out: Path, resume: bool, flags: Mapping[str, ob
     train(task, preset.recipe, run)
 
 
-def _backbone(settings: CapsuleSettings) -> Backbone | None:
+def _preset_for(survey: Survey, settings: CapsuleSettings, draws: bool) -> PresetName:
+    """By the flags that one preset alone takes, and else by the images."""
+    if settings.backbone:
+        return "pretrained"
+    if settings.width:
+        return "paper"
+    if survey.centred_ink:
+        return "compact"
+    if survey.side <= PRESETS["deep"].largest_size or settings.size or settings.augment or draws:
+        return "deep"
+    try:
+        fetch_repository(SIGLIP, [CONFIG, PROCESSOR, WEIGHTS])
+    except DownloadError as error:
+        log.warning("%s\nUsing preset deep, which needs far more photos to learn from.", error)
+        return "deep"
+    return "pretrained"
+
+
+def _backbone(settings: CapsuleSettings, name: str) -> Backbone | None:
     if settings.preset != "pretrained":
         if settings.backbone:
             raise CapsightError("--backbone goes with --preset pretrained.")
         return None
     if settings.size or settings.augment:
         raise CapsightError("Preset pretrained reads cached features: no --size or --augment.")
-    return patch_backbone(settings.backbone or DEFAULT_BACKBONE, PATCH_GRID)
+    return patch_backbone(name, PATCH_GRID)
 
 
-def _configure(
-    examples: Examples, settings: CapsuleSettings, backbone: Backbone | None
+def _start_discriminant(
+    network: DiscriminantNetwork, training: Inputs, config: ClassifierConfig
+) -> None:
+    places = np.sort(np.random.default_rng(0).permutation(len(training.targets))[:MOST_FITTED])
+    parts = np.array_split(places, 1 + len(places) // BATCH)
+    embeddings = np.concatenate([unit(training.values[part][:, 0]) for part in parts])
+    words = [label.replace("_", " ") for label in config.labels]
+    names = embed_words(words) if config.backbone == SIGLIP else None
+    classes = training.targets[places].argmax(1)
+    weight, bias = map(torch.tensor, fit_discriminant(embeddings, classes, len(words), names))
+    network.discriminant.load_state_dict({"weight": weight, "bias": bias})
+
+
+def configure(
+    examples: Examples,
+    survey: Survey,
+    settings: CapsuleSettings,
+    backbone: Backbone | None = None,
+    name: str = "",
 ) -> ClassifierConfig:
+    assert settings.preset != "auto"
     labels, counts = examples.classes(), {len(labels) for labels in examples.labels}
     if len(labels) < 2:
         raise CapsightError(
@@ -113,11 +167,10 @@ def _configure(
     if backbone:
         preprocessing, channels, ink = backbone.preprocessing, 3, False
     else:
-        survey, largest = Survey.of(examples), _PRESETS[settings.preset].largest_size
+        largest = PRESETS[settings.preset].largest_size
         size = settings.size or int(np.clip(survey.side, SMALLEST_SIZE, largest))
         preprocessing = Preprocessing(size=size, mean=(0, 0, 0), std=(1, 1, 1))
         channels, ink = 3 if survey.colour else 1, survey.centred_ink and size == survey.side
-    name = settings.backbone or DEFAULT_BACKBONE
     return ClassifierConfig(
         preset=settings.preset,
         labels=labels,
@@ -130,4 +183,5 @@ def _configure(
         backbone=name if backbone else None,
         backbone_pin=pin_of(name) if backbone else None,
         backbone_width=backbone.shape[-1] if backbone else None,
+        width=settings.width or PAPER_WIDTH,
     )

@@ -30,7 +30,7 @@ class CaptionSettings(Settings):
     backbone: Location | None = None
     bridge: BridgeName | None = None
     start_from: Location | None = None
-    self_critical: bool = True
+    self_critical: bool = False
 
 
 def train_captioner(

@@ -1,7 +1,6 @@
 """How `best` starts and trains, as the captions call for."""
 
 import logging
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -17,12 +16,14 @@ from capsight.captioning.vocabulary import SPECIAL_WORDS, Subwords
 from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError
+from capsight.evaluation.captions import drawn
 from capsight.runtime.hub import pin_of, pinned
 from capsight.training.captioners import style
+from capsight.training.captioners.best import schedules
 from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.warm_start import warm_start
 from capsight.training.run import VERSION
-from capsight.training.task import FineTuning, Indices, Recipe
+from capsight.training.task import Indices, Recipe
 from capsight.vision.embeddings import Floats, principal_axes, unit
 from capsight.vision.patches import patch_backbone
 from capsight.vision.quantised import quickest
@@ -31,12 +32,11 @@ from capsight.vision.siglip_config import SIGLIP
 log = logging.getLogger(__name__)
 
 DEFAULT_BRIDGE: BridgeName = "pool"
-WARM = Recipe(epochs=8, learning_rate=1e-3, weight_decay=0.05)
-COLD = Recipe(epochs=12, learning_rate=1.5e-3, weight_decay=0.05)
-SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE = 0.6, 2e-4
 DROPOUT, MOST_PIECES = 0.1, 6000
 FEW_PHOTOS, FEWEST_SCORED, SAMPLED_PHOTOS = 200, 20, 2000
-MOST_INDEXED = 20_000
+MOST_INDEXED, VALIDATED = 20_000, (100, 500)
+BEAMS, SAMPLES = 24, 96
+PATCH_GAIN = 0.1  # At the start, or random patches would drown what a warm decoder knows.
 Source = TextModel | BestModel
 
 
@@ -48,7 +48,11 @@ def prepare(
     self_critical: bool,
     run_version: int = VERSION,
 ) -> tuple[BestTask, Recipe]:
-    records = dataset.split("train"), dataset.split("val")
+    """A run that was stored before version 3 goes on as it began."""
+    current, records = run_version >= 3, [dataset.split("train"), dataset.split("val")]
+    if current:  # Or a large validation split would take longer than a small training one.
+        most = int(np.clip(len(records[0]) // 2, *VALIDATED))
+        records[1] = [records[1][place] for place in drawn(len(records[1]), most)]
     texts = [caption for record in records[0] for caption in record.captions]
     quick, sentences = _source(None), style.are_sentences(texts)
     english = style.are_made_of(texts, {quick.vocabulary.plain[t] for t in _familiar(quick)})
@@ -58,7 +62,7 @@ def prepare(
     pin = source.config.backbone_pin if same_backbone and isinstance(source, BestModel) else None
     backbone = patch_backbone(pinned(name, pin), GRID)
     backbone.key_version = run_version
-    if len(records[0]) < FEW_PHOTOS:
+    if len(records[0]) < FEW_PHOTOS and not same_backbone:
         log.warning(
             "With %d training photos, expect the model to repeat their captions and miss other "
             "subjects, and its scores to be rough. Some hundreds work well.",
@@ -71,19 +75,24 @@ def prepare(
     tokens = [[vocabulary.encode(text) for text in photo] for photo in training.captions]
     # CIDEr means little for a paragraph, against a single reference, or over a handful of photos.
     several = min(np.mean(list(map(len, s.captions))) for s in (training, validation)) > 1.5
-    by_cider = bool(sentences and several and len(validation.records) >= FEWEST_SCORED)
+    scorable = bool(sentences and several and len(validation.records) >= FEWEST_SCORED)
+    fine_tuned = scorable and self_critical
+    sampled = current and sentences and len(tokens) >= FEWEST_SCORED and not fine_tuned
+    by_cider = fine_tuned if current else scorable
+    reranked = sampled or by_cider
     config = BestConfig(
         architecture=_architecture(source, same_backbone, backbone.shape[-1], bridge),
         backbone=name,
         backbone_pin=pin or pin_of(name),
         preprocessing=backbone.preprocessing,
         search=SearchOptions(
+            beams=BEAMS if sampled else 8 if by_cider else 3,
             # The reward for consensus favours a full caption, as a length penalty would.
-            beams=8 if by_cider else 3,
             length_penalty=0 if by_cider else 1,
             max_length=style.longest(tokens),
             tidy=english and sentences,
         ),
+        samples=SAMPLES if sampled else 0,
     )
     network = PhotoNetwork(config.architecture, len(vocabulary))
     if source:
@@ -93,11 +102,17 @@ def prepare(
     elif isinstance(source, TextModel):
         network.centre.copy_(torch.tensor(source.datastore.projection.photo_mean))
         network.basis.copy_(torch.tensor(source.datastore.projection.basis))
+        if current:
+            torch.nn.init.constant_(network.get_parameter("after_bridge.0.weight"), PATCH_GAIN)
 
-    index = _photo_index(training, tokens, vocabulary) if by_cider else None
+    index = _photo_index(training, tokens, vocabulary) if reranked else None
     model = BestModel(config, network, vocabulary, index)
     task = BestTask(model, training, tokens, validation, by_cider)
-    return task, _recipe(task, WARM if source else COLD, fine_tuned=by_cider and self_critical)
+    if fine_tuned:
+        return task, schedules.self_critical(task, warm=bool(source))
+    if sampled and same_backbone:
+        return task, schedules.adapting(task)
+    return task, schedules.patient(task, warm=bool(source))
 
 
 def _source(model: str | None) -> Source:
@@ -154,14 +169,3 @@ def _fit_projection(network: PhotoNetwork, training: EncodedSplit) -> None:
     _, embeddings = _embeddings(training, SAMPLED_PHOTOS)
     network.centre.copy_(torch.tensor(embeddings.mean(0)))
     network.basis.copy_(torch.tensor(principal_axes(embeddings, network.basis.shape[1])))
-
-
-def _recipe(task: BestTask, base: Recipe, fine_tuned: bool) -> Recipe:
-    if fine_tuned:
-        stage = FineTuning(SELF_CRITICAL_SHARE, SELF_CRITICAL_RATE, task.sampled_inputs)
-        return replace(base, fine_tuning=stage)
-    # A small data set has few steps an epoch. It needs more epochs to learn a style, and more
-    # patience, or a few noisy steps would end its run.
-    steps = len(task.batches(np.random.default_rng(0)))
-    epochs = max(base.epochs, min(40, 400 // steps))
-    return replace(base, epochs=epochs, patience=max(4, 40 // steps))

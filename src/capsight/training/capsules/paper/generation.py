@@ -1,24 +1,14 @@
-"""The paper's two made-up data sets, and its first table."""
+"""The paper's two made-up data sets, as IDX files."""
 
-import json
-from collections.abc import Iterator
-from itertools import product
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.capsules.model import CapsuleModel
-from capsight.datasets.class_inputs import Inputs
-from capsight.datasets.classes import choose_split, read_examples
+from capsight.datasets.classes import read_examples
 from capsight.datasets.idx import write_idx
 from capsight.errors import CapsightError
-from capsight.evaluation.classes import Evaluation
-from capsight.training.capsules.recipe import train_classifier
-from capsight.training.run import LOG
-
-# Pixels added to each axis: MNIST becomes 36x36 when overlapping, and 40x40 when shifted.
-OVERLAPPING_MARGIN, SHIFTED_MARGIN = 8, 12
+from capsight.training.capsules.paper.scenes import OVERLAPPING_MARGIN, SHIFTED_MARGIN
 
 
 def generate(data: Path, out: Path, overlapping: bool, copies: int, seed: int) -> None:
@@ -68,17 +58,3 @@ def _shifted(
     for canvas, image, (top, left) in zip(canvases, images, corners, strict=True):
         canvas[top : top + height, left : left + width] = image
     return canvases
-
-
-def table_rows(
-    data: Path, out: Path, epochs: int | None, seed: int | None
-) -> Iterator[tuple[int, bool, float, float]]:
-    """Routing iterations, reconstruction, test error and seconds of training. Rows resume."""
-    for iterations, reconstruction in product((1, 3), (False, True)):
-        folder = out / f"routing-{iterations}{'-reconstruction' * reconstruction}"
-        flags = {"preset": "paper", "routing_iters": iterations, "reconstruction": reconstruction}
-        train_classifier(data, folder, True, flags | {"epochs": epochs, "seed": seed})
-        model = CapsuleModel.load(folder)
-        test = Inputs.read(choose_split(data, None), model.config, None)
-        last_epoch = json.loads((folder / LOG).read_text().splitlines()[-1])
-        yield iterations, reconstruction, Evaluation.of(model, test).error, last_epoch["seconds"]
