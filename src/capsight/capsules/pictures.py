@@ -130,7 +130,7 @@ def _shortened(text: str) -> str:
 def _capsules(model: CapsuleRuntime, pixels: Pixels) -> NDArray[np.float32]:
     if not model.config.reconstruction:
         raise CapsightError(
-            "This model has no decoder to draw with. Train preset paper or compact, with "
+            "This model has no decoder to draw with. Train preset compact, deep or paper, with "
             "reconstruction."
         )
     return model.capsules(pixels)

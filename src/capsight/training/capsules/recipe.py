@@ -16,7 +16,8 @@ from capsight.capsules.presets import PATCH_GRID, DiscriminantNetwork, build_net
 from capsight.datasets.class_inputs import Inputs, Survey
 from capsight.datasets.classes import Examples, read_examples
 from capsight.errors import CapsightError, DownloadError
-from capsight.runtime.hub import CONFIG, PROCESSOR, WEIGHTS, fetch_repository, pin_of
+from capsight.runtime.hub import pin_of
+from capsight.runtime.tower_download import fetch_tensors
 from capsight.training.capsules.discriminant import fit_discriminant
 from capsight.training.capsules.memory import require_room
 from capsight.training.capsules.task import CapsuleTask
@@ -27,7 +28,7 @@ from capsight.vision.backbone import Backbone
 from capsight.vision.embeddings import unit
 from capsight.vision.patches import patch_backbone
 from capsight.vision.preprocessing import Preprocessing
-from capsight.vision.siglip_config import SIGLIP
+from capsight.vision.siglip_config import IMAGE_PREFIX, SIGLIP, TEXT_PREFIX
 from capsight.vision.texts import embed_words
 
 log = logging.getLogger(__name__)
@@ -120,7 +121,8 @@ def _preset_for(survey: Survey, settings: CapsuleSettings, draws: bool) -> Prese
     if survey.side <= PRESETS["deep"].largest_size or settings.size or settings.augment or draws:
         return "deep"
     try:
-        fetch_repository(SIGLIP, [CONFIG, PROCESSOR, WEIGHTS])
+        for tower in (IMAGE_PREFIX, TEXT_PREFIX):
+            fetch_tensors(SIGLIP, tower)
     except DownloadError as error:
         log.warning("%s\nUsing preset deep, which needs far more photos to learn from.", error)
         return "deep"

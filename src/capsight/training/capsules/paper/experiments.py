@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from pydantic import Field
 
 from capsight.capsules.classifier import PAPER_WIDTH, ClassifierConfig
 from capsight.capsules.model import CapsuleModel
@@ -52,7 +53,7 @@ class Outcome:
 
 
 class _TrialSettings(Settings):
-    width: int | None = None
+    width: int | None = Field(None, ge=8, le=1024, multiple_of=8)
     steps: int | None = None
 
 
@@ -106,15 +107,15 @@ class Experiment:
             size=config.preprocessing.size + margin, mean=(0, 0, 0), std=(1, 1, 1)
         )
         changes = {"preprocessing": canvas, "labels_per_image": digits, "centre_ink": False}
-        config = config.model_copy(update=changes | {"width": self.width or PAPER_WIDTH})
 
         def runs(seed: int) -> Iterator[tuple[Name, Outcome]]:
-            flags = {"preset": "paper", "epochs": self.epochs, "seed": seed, "width": config.width}
+            flags = {"preset": "paper", "epochs": self.epochs, "seed": seed, "width": self.width}
             run = Run(self._folder(CAPSULES, seed), True, _TrialSettings, flags)
+            own = config.model_copy(update=changes | {"width": run.settings.width or PAPER_WIDTH})
             torch.manual_seed(seed)
-            trial = Trial(Capsules(build_network(config)), config, splits, tests[0], tests[0])
+            trial = Trial(Capsules(build_network(own)), own, splits, tests[0], tests[0])
             yield (CAPSULES,), (ours := _outcome(trial, run, tests))
-            yield (CNN,), self._rival(trial, config, ours, tests, seed)
+            yield (CNN,), self._rival(trial, own, ours, tests, seed)
 
         return self._rows(runs)
 
