@@ -18,7 +18,7 @@ from capsight.progress import progress_bar
 from capsight.vision.cache import Features, cached_features
 from capsight.vision.preprocessing import Encoder
 
-DECODED_AT_ONCE = 64
+BEAMS_AT_ONCE = 192  # Over all photos. Each holds a score for every word.
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,16 @@ class EncodedSplit:
             json.dumps([self.features.digest, self.captions]).encode()
         ).hexdigest()
 
-    def batches(self) -> Iterator[NDArray[np.float16]]:
+    def batches(self, beams: int) -> Iterator[NDArray[np.float16]]:
+        size = max(1, BEAMS_AT_ONCE // beams)
         with progress_bar("Captions", len(self.records), "photo") as bar:
-            for start in range(0, len(self.records), DECODED_AT_ONCE):
-                yield (features := self.features[start : start + DECODED_AT_ONCE])
+            for start in range(0, len(self.records), size):
+                yield (features := self.features[start : start + size])
                 bar.update(len(features))
 
     def describe(self, decoder: CaptionDecoder[Any], options: SearchOptions) -> list[Description]:
-        return [said for batch in self.batches() for said in decoder.describe(batch, options)]
+        batches = self.batches(options.beams)
+        return [said for batch in batches for said in decoder.describe(batch, options)]
 
     def greedy_scores(self, decoder: CaptionDecoder[Any], scorer: Scorer) -> dict[str, float]:
         """A quick measure, for between epochs."""

@@ -21,7 +21,8 @@ from capsight.vision.embeddings import Floats, log_odds, sigmoid
 def calibrate(folder: ModelFolder, validation: EncodedSplit) -> None:
     decoder = load_torch_model(folder.path).decoder()
     config = decoder.config
-    rankings = [r for batch in validation.batches() for r in decoder.rank(batch, config.search)]
+    batches = validation.batches(config.search.beams)
+    rankings = [ranking for batch in batches for ranking in decoder.rank(batch, config.search)]
     captions = (decoder.vocabulary.sentence(r.hypotheses[0].tokens) for r in rankings)
     shares = list(map(confirmed_share, captions, validation.captions))
     # Clipped, so that a few captions that were learnt by heart do not decide the fit.

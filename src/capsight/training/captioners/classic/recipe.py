@@ -19,9 +19,10 @@ from capsight.errors import CapsightError
 from capsight.metrics.scores import Scorer
 from capsight.runtime.hub import pin_of
 from capsight.runtime.model_folder import ModelFolder
+from capsight.training.captioners.classic.batching import Batching
 from capsight.training.captioners.classic.topics import Topics, fit_topics
 from capsight.training.run import VERSION
-from capsight.training.task import Indices, Recipe, Validation, batch_size_for, even_batches
+from capsight.training.task import Indices, Recipe, Validation
 from capsight.vision.preprocessing import Preprocessing
 from capsight.vision.resnet import RESNET50, pretrained_resnet
 
@@ -55,7 +56,7 @@ def prepare(
         preprocessing=preprocessing,
         search=SearchOptions(beams=5, length_penalty=1.0, max_length=longest),
     )
-    return ClassicTask(ClassicModel(config, vocabulary), training, validation), RECIPE
+    return ClassicTask(ClassicModel(config, vocabulary), training, validation, run_version), RECIPE
 
 
 class CaptionLoss(nn.Module):
@@ -77,7 +78,11 @@ class CaptionLoss(nn.Module):
 
 class ClassicTask:
     def __init__(
-        self, captioner: ClassicModel, training: EncodedSplit, validation: EncodedSplit
+        self,
+        captioner: ClassicModel,
+        training: EncodedSplit,
+        validation: EncodedSplit,
+        run_version: int,
     ) -> None:
         self.captioner, self.validation = captioner, validation
         self.digest = training.digest + validation.digest
@@ -86,23 +91,22 @@ class ClassicTask:
         photos = [[encode(text)[:MOST_WORDS] for text in photo] for photo in training.captions]
         self.tokens = [[START, *caption, END] for photo in photos for caption in photo]
         self.photo_of = np.repeat(np.arange(len(photos)), [len(photo) for photo in photos])
-        self.lengths = np.array([len(caption) for caption in self.tokens])
+        lengths = np.array([len(caption) for caption in self.tokens])
+        self.batching = Batching.bounded(lengths) if run_version >= 3 else Batching.even(lengths)
         words = [[word for caption in photo for word in set(caption)] for photo in photos]
         self.topics = fit_topics(training.features, words, len(captioner.vocabulary))
         _initialise(
             captioner.network, self.topics, torch.tensor([t for c in self.tokens for t in c[1:]])
         )
-        self.model = CaptionLoss(captioner.network, float(self.lengths.mean()))
+        self.model = CaptionLoss(captioner.network, float(lengths.mean()))
 
     def batches(self, random: np.random.Generator) -> list[Indices]:
-        by_length = np.argsort(self.lengths + 2 * random.random(len(self.lengths)))
-        batches = even_batches(by_length, batch_size_for(len(by_length), most=128))
-        return [batches[index] for index in random.permutation(len(batches))]
+        return self.batching.batches(random)
 
     def inputs(self, indices: Indices) -> tuple[Tensor, ...]:
         topics = self.topics.for_training[self.photo_of[indices]]
-        captions = [torch.tensor(self.tokens[index]) for index in indices]
-        tokens = nn.utils.rnn.pad_sequence(captions, batch_first=True, padding_value=PADDING)
+        width, captions = self.batching.lengths[indices].max(), (self.tokens[i] for i in indices)
+        tokens = torch.tensor([ids + [PADDING] * (width - len(ids)) for ids in captions])
         return topics + TOPIC_NOISE * torch.randn_like(topics), tokens
 
     def validate(self) -> Validation:
