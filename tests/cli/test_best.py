@@ -56,6 +56,7 @@ def test_a_preset_learns_and_calibrates_itself(flags, kind, coco, tmp_path):
     assert "--self-critical is left out" in trained.ok().err
     stored = json.loads((tmp_path / "config.json").read_text())
     assert (stored["kind"], bool(stored["samples"])) == (kind, kind == "best")
+    assert bool(load_pipeline(tmp_path).captioner.decoder.borrowed) == (kind == "best")
     photos = [sample_photo(subject, 100) for subject in SUBJECTS]
     results = package.load(tmp_path).caption(photos)
     assert [result.caption.lower().strip(".") for result in results] == list(SUBJECTS.values())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from capsight.captioning.encoder_decoder import CaptionDecoder, EncoderDecoder
-from capsight.captioning.retrieval import Datastore, PhotoIndex
+from capsight.captioning.retrieval import BorrowedScenes, Datastore, PhotoIndex
 from capsight.captioning.supervised import SupervisedDecoder, SupervisedExport
 from capsight.captioning.vocabulary import Subwords, Vocabulary
 from capsight.captioning.zero_shot import ZeroShotDecoder, ZeroShotExport
@@ -27,8 +27,8 @@ class ExportedModel:
 def load_supervised(folder: ModelFolder) -> ExportedModel:
     config = folder.config(SupervisedExport)
     tokens = (Subwords if config.subwords else Vocabulary).from_json(folder.companion(VOCABULARY))
-    decoder = SupervisedDecoder(config, GraphStepper(folder), tokens, PhotoIndex.find(folder))
-    return ExportedModel(folder, decoder)
+    indexes = PhotoIndex.find(folder), BorrowedScenes.find(folder)
+    return ExportedModel(folder, SupervisedDecoder(config, GraphStepper(folder), tokens, *indexes))
 
 
 def load_zero_shot(folder: ModelFolder) -> ExportedModel:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from capsight.captioning.vocabulary import END
 from capsight.metrics.token_cider import Run, TokenCider
 from capsight.runtime.model_folder import KEYWORDS, ModelFolder
-from capsight.vision.embeddings import Floats, dots, quantised, unit
+from capsight.vision.embeddings import Floats, dots, quantised, softmax, unit
 
 NEIGHBOURS = 48
+PHOTO_TEMPERATURE, SCENE_TEMPERATURE = 0.07, 0.045  # Of their shares in a `best` model's vote.
 
 
 class Stored:
@@ -31,6 +32,10 @@ class Stored:
     @classmethod
     def load(cls, folder: ModelFolder) -> Self:
         return cls(*folder.weights(cls.KEYS.split()).values())
+
+    @classmethod
+    def find(cls, folder: ModelFolder) -> Self | None:
+        return cls.load(folder) if cls.KEYS.split()[0] in folder.weight_keys() else None
 
 
 @dataclass(frozen=True)
@@ -79,9 +84,31 @@ class PhotoIndex(CaptionIndex):
     )
     centre: Floats  # [D]
 
-    @classmethod
-    def find(cls, folder: ModelFolder) -> Self | None:
-        return cls.load(folder) if "precedents.scenes" in folder.weight_keys() else None
+    def neighbours(self, embedding: Floats) -> tuple[NDArray[np.int64], Floats]:
+        """One photo's [D] to the nearest photos, and their shares of the vote."""
+        near, cosines = self.nearest(unit(unit(embedding[None]) - self.centre))
+        return near[0], softmax(cosines / PHOTO_TEMPERATURE)[0]
+
+
+@dataclass(frozen=True)
+class BorrowedScenes(CaptionIndex):
+    """The quick model's scenes, with their captions in a `best` model's tokens."""
+
+    KEYS = (
+        "borrowed.scenes borrowed.captions borrowed.starts borrowed.rarity "
+        "borrowed.basis borrowed.centre"
+    )
+    basis: Floats  # [D, R]
+    centre: Floats  # [D]
+
+    def neighbours(self, embedding: Floats) -> tuple[NDArray[np.int64], Floats]:
+        """One photo's [D] to the nearest scenes, and their shares of the vote."""
+        near, cosines = self.nearest(unit(dots(unit(embedding[None]) - self.centre, self._axes)))
+        return near[0], softmax(cosines / SCENE_TEMPERATURE)[0]
+
+    @cached_property
+    def _axes(self) -> Floats:
+        return np.ascontiguousarray(self.basis.T, np.float32)
 
 
 @dataclass(frozen=True)

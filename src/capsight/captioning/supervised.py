@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from capsight.captioning.encoder_decoder import CaptionDecoder, CaptionerConfig, Features, Ranking
-from capsight.captioning.retrieval import PhotoIndex
+from capsight.captioning.retrieval import BorrowedScenes, PhotoIndex
 from capsight.captioning.sampling import sample
 from capsight.captioning.search import Hypothesis, SearchOptions, SteppedDecoding, reranked, search
 from capsight.captioning.vocabulary import Subwords
-from capsight.vision.embeddings import Floats, log_odds, softmax, unit
+from capsight.vision.embeddings import Floats, log_odds
 
 CONSENSUS_REWARD = 8  # In log probability, for a CIDEr of 1 against the nearest photos' captions.
-TEMPERATURE = 0.07  # Of those photos' weights.
-SAMPLES_REWARD = 33  # Likewise, against the model's own samples.
-EQUAL_SAY = 6000  # With so many training photos, the nearest ones count as much as the samples.
+SCENES_REWARD = 20  # Likewise, against the nearest borrowed scenes' captions.
+SAMPLES_REWARD = 33  # And against the model's own samples.
+TRUSTED = 300  # With fewer training photos the samples count less: they repeat the model's errors.
+# With so many, the nearest ones count as much as the samples, and borrowed scenes no longer help.
+EQUAL_SAY = 6000
 SPARE_TOKENS = 4  # By which a sample may outgrow the longest beam.
 
 
@@ -38,6 +40,7 @@ class SupervisedExport(SupervisedConfig):
 class SupervisedDecoder(CaptionDecoder[SupervisedConfig]):
     INPUT = "features"
     index: PhotoIndex | None = None
+    borrowed: BorrowedScenes | None = None
 
     def inputs(self, features: Features) -> Floats:
         return features.astype(np.float32)
@@ -47,12 +50,7 @@ class SupervisedDecoder(CaptionDecoder[SupervisedConfig]):
         decoding, rankings = SteppedDecoding(self.stepper, inputs), []
         for photo, found in enumerate(search(decoding, len(features), self.vocabulary, options)):
             if self.index and options.beams > 1:
-                consensus = self._consensus(self.index, features[photo, 0], found)
-                rewards = CONSENSUS_REWARD * consensus
-                if self.config.samples:
-                    expected = self._expected(self.index, inputs[photo, None], found, options)
-                    say = min(1, len(self.index.scenes) / EQUAL_SAY) ** 0.5
-                    rewards = SAMPLES_REWARD * (expected + say * consensus)
+                rewards = self._rewards(self.index, inputs[photo], found, options)
                 found = [found[p] for p in reranked(found, rewards, options.length_penalty)]
             rankings.append(Ranking(found, [log_odds(found[0].mean_probability, margin=1e-4)]))
         return rankings
@@ -62,18 +60,29 @@ class SupervisedDecoder(CaptionDecoder[SupervisedConfig]):
         return self.config.confidence
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return self.index.arrays() if self.index else {}
+        held = [index for index in (self.index, self.borrowed) if index]
+        return {key: array for index in held for key, array in index.arrays().items()}
 
     def export_config(self, int8: bool) -> SupervisedExport:
         settings = self.config.model_dump(include={*SupervisedConfig.model_fields} - {"kind"})
         subwords = isinstance(self.vocabulary, Subwords)
         return SupervisedExport(**settings, int8=int8, subwords=subwords)
 
-    def _consensus(self, index: PhotoIndex, embedding: Floats, found: list[Hypothesis]) -> Floats:
-        """Each caption's CIDEr against those of the training photos most like this one."""
-        near, cosines = index.nearest(unit(unit(embedding[None]) - index.centre))
+    def _rewards(
+        self, index: PhotoIndex, inputs: Floats, found: list[Hypothesis], options: SearchOptions
+    ) -> Floats:
+        """Of each of one photo's captions, by how well it agrees with what else is said of it."""
         run = self.vocabulary.scored_run(hypothesis.tokens for hypothesis in found)
-        return index.consensus(run, near[0], softmax(cosines / TEMPERATURE)[0])
+        consensus = index.consensus(run, *index.neighbours(inputs[0]))
+        if not self.config.samples:
+            return CONSENSUS_REWARD * consensus
+        trust, say = (min(1, len(index.scenes) / full) ** 0.5 for full in (TRUSTED, EQUAL_SAY))
+        expected = self._expected(index, inputs[None], found, options)
+        rewards = SAMPLES_REWARD * (trust * expected + say * consensus)
+        if scenes := self.borrowed:
+            votes = scenes.consensus(run, *scenes.neighbours(inputs[0]))
+            rewards += SCENES_REWARD * (1 - say) * votes
+        return rewards
 
     def _expected(
         self, index: PhotoIndex, inputs: Floats, found: list[Hypothesis], options: SearchOptions

@@ -16,7 +16,7 @@ from capsight.captioning.architecture import Architecture
 from capsight.captioning.models.base import TorchModel, TorchStepper
 from capsight.captioning.models.bridges import GRID, BridgeName, CapsuleBridge, build_bridge
 from capsight.captioning.models.network import Network
-from capsight.captioning.retrieval import PhotoIndex
+from capsight.captioning.retrieval import BorrowedScenes, PhotoIndex
 from capsight.captioning.supervised import SupervisedConfig, SupervisedDecoder
 from capsight.captioning.vocabulary import Subwords
 from capsight.runtime.hub import Pin, pinned
@@ -94,12 +94,13 @@ class BestModel(TorchModel):
     network: PhotoNetwork
     vocabulary: Subwords
     index: PhotoIndex | None
+    borrowed: BorrowedScenes | None
 
     def decoder(self) -> SupervisedDecoder:
         stepper = TorchStepper(self.network)
         if isinstance(self.network.bridge, CapsuleBridge):
             stepper = CapsuleStepper(self.network, self.network.bridge)
-        return SupervisedDecoder(self.config, stepper, self.vocabulary, self.index)
+        return SupervisedDecoder(self.config, stepper, self.vocabulary, self.index, self.borrowed)
 
     def backbone(self, exact: bool = False) -> Backbone:
         name = pinned(self.config.backbone, self.config.backbone_pin)
@@ -109,4 +110,4 @@ class BestModel(TorchModel):
     def untrained(cls, folder: ModelFolder) -> Self:
         config, tokens = folder.config(BestConfig), Subwords.from_json(folder.companion(VOCABULARY))
         network = PhotoNetwork(config.architecture, len(tokens))
-        return cls(config, network, tokens, PhotoIndex.find(folder))
+        return cls(config, network, tokens, PhotoIndex.find(folder), BorrowedScenes.find(folder))

@@ -10,8 +10,9 @@ from capsight.captioning.loading import load_torch_model
 from capsight.captioning.models.best import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
 from capsight.captioning.models.bridges import GRID, BridgeName
 from capsight.captioning.models.text import TextModel
-from capsight.captioning.retrieval import PhotoIndex
+from capsight.captioning.retrieval import BorrowedScenes, PhotoIndex
 from capsight.captioning.search import SearchOptions
+from capsight.captioning.supervised import EQUAL_SAY
 from capsight.captioning.vocabulary import SPECIAL_WORDS, Subwords
 from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
@@ -20,6 +21,7 @@ from capsight.evaluation.captions import drawn
 from capsight.runtime.hub import pin_of, pinned
 from capsight.training.captioners import style
 from capsight.training.captioners.best import schedules
+from capsight.training.captioners.best.borrowing import borrow_scenes
 from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.warm_start import warm_start
 from capsight.training.run import VERSION
@@ -106,7 +108,9 @@ def prepare(
             torch.nn.init.constant_(network.get_parameter("after_bridge.0.weight"), PATCH_GAIN)
 
     index = _photo_index(training, tokens, vocabulary) if reranked else None
-    model = BestModel(config, network, vocabulary, index)
+    lends = sampled and english and name == quick.config.backbone and len(tokens) < EQUAL_SAY
+    borrowed = _borrowed(quick, training, tokens, vocabulary) if lends else None
+    model = BestModel(config, network, vocabulary, index, borrowed)
     task = BestTask(model, training, tokens, validation, by_cider)
     if fine_tuned:
         return task, schedules.self_critical(task, warm=bool(source))
@@ -162,6 +166,15 @@ def _photo_index(
     places, embeddings = _embeddings(training, MOST_INDEXED)
     runs, centre = [vocabulary.scored_run(tokens[place]) for place in places], embeddings.mean(0)
     return PhotoIndex.of(embeddings - centre, runs, centre=centre)
+
+
+def _borrowed(
+    quick: Source, training: EncodedSplit, tokens: list[list[list[int]]], vocabulary: Subwords
+) -> BorrowedScenes:
+    assert isinstance(quick, TextModel)
+    places, embeddings = _embeddings(training, SAMPLED_PHOTOS)
+    runs = [vocabulary.scored_run(tokens[place]) for place in places]
+    return borrow_scenes(quick, vocabulary, embeddings, runs)
 
 
 def _fit_projection(network: PhotoNetwork, training: EncodedSplit) -> None:

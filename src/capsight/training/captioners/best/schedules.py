@@ -18,7 +18,7 @@ def adapting(task: BestTask) -> Recipe:
     """For a decoder that knows the backbone already. The fewer the photos, the less it moves, so
     that it learns their style and keeps what it knew of other subjects."""
     share = np.clip((len(task.tokens) / FULL_RATE_PHOTOS) ** 0.5, LEAST_RATE_SHARE, 1)
-    epochs = max(FEWEST_EPOCHS, FEWEST_STEPS // _steps(task))
+    epochs = WARM.epochs if share == 1 else max(FEWEST_EPOCHS, FEWEST_STEPS // _steps(task))
     return replace(WARM, epochs=epochs, learning_rate=float(share * WARM.learning_rate))
 
 
