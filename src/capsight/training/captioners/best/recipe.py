@@ -1,6 +1,7 @@
 """How `best` starts and trains, as the captions call for."""
 
 import logging
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from capsight.captioning.loading import load_torch_model
 from capsight.captioning.models.best import BestConfig, BestModel, PhotoArchitecture, PhotoNetwork
 from capsight.captioning.models.bridges import GRID, BridgeName
 from capsight.captioning.models.text import TextModel
-from capsight.captioning.retrieval import BorrowedScenes, PhotoIndex
+from capsight.captioning.retrieval import PhotoIndex
 from capsight.captioning.search import SearchOptions
 from capsight.captioning.supervised import EQUAL_SAY
 from capsight.captioning.vocabulary import SPECIAL_WORDS, Subwords
@@ -18,6 +19,7 @@ from capsight.datasets import Dataset
 from capsight.datasets.encoded import EncodedSplit
 from capsight.errors import CapsightError
 from capsight.evaluation.captions import drawn
+from capsight.metrics.token_cider import Run
 from capsight.runtime.hub import pin_of, pinned
 from capsight.training.captioners import style
 from capsight.training.captioners.best import schedules
@@ -57,6 +59,7 @@ def prepare(
         records[1] = [records[1][place] for place in drawn(len(records[1]), most)]
     texts = [caption for record in records[0] for caption in record.captions]
     quick, sentences = _source(None), style.are_sentences(texts)
+    assert isinstance(quick, TextModel)
     english = style.are_made_of(texts, {quick.vocabulary.plain[t] for t in _familiar(quick)})
     source = _source(start_from) if start_from else quick if english else None
     name = backbone_name or (source.config.backbone if source else SIGLIP)
@@ -107,9 +110,10 @@ def prepare(
         if current:
             torch.nn.init.constant_(network.get_parameter("after_bridge.0.weight"), PATCH_GAIN)
 
-    index = _photo_index(training, tokens, vocabulary) if reranked else None
+    captioned = partial(_captioned, training, tokens, vocabulary)
+    index = _photo_index(*captioned(MOST_INDEXED)) if reranked else None
     lends = sampled and english and name == quick.config.backbone and len(tokens) < EQUAL_SAY
-    borrowed = _borrowed(quick, training, tokens, vocabulary) if lends else None
+    borrowed = borrow_scenes(quick, vocabulary, *captioned(SAMPLED_PHOTOS)) if lends else None
     model = BestModel(config, network, vocabulary, index, borrowed)
     task = BestTask(model, training, tokens, validation, by_cider)
     if fine_tuned:
@@ -160,21 +164,17 @@ def _embeddings(training: EncodedSplit, most: int) -> tuple[Indices, Floats]:
     return places, np.concatenate([unit(training.features[part][:, 0]) for part in parts])
 
 
-def _photo_index(
-    training: EncodedSplit, tokens: list[list[list[int]]], vocabulary: Subwords
-) -> PhotoIndex:
-    places, embeddings = _embeddings(training, MOST_INDEXED)
-    runs, centre = [vocabulary.scored_run(tokens[place]) for place in places], embeddings.mean(0)
+def _captioned(
+    training: EncodedSplit, tokens: list[list[list[int]]], vocabulary: Subwords, most: int
+) -> tuple[Floats, list[Run]]:
+    """The embeddings of up to `most` photos, and each one's captions as a run."""
+    places, embeddings = _embeddings(training, most)
+    return embeddings, [vocabulary.scored_run(tokens[place]) for place in places]
+
+
+def _photo_index(embeddings: Floats, runs: list[Run]) -> PhotoIndex:
+    centre = embeddings.mean(0)
     return PhotoIndex.of(embeddings - centre, runs, centre=centre)
-
-
-def _borrowed(
-    quick: Source, training: EncodedSplit, tokens: list[list[list[int]]], vocabulary: Subwords
-) -> BorrowedScenes:
-    assert isinstance(quick, TextModel)
-    places, embeddings = _embeddings(training, SAMPLED_PHOTOS)
-    runs = [vocabulary.scored_run(tokens[place]) for place in places]
-    return borrow_scenes(quick, vocabulary, embeddings, runs)
 
 
 def _fit_projection(network: PhotoNetwork, training: EncodedSplit) -> None:
