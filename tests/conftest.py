@@ -10,18 +10,24 @@ from support import make_coco
 
 import capsight
 from capsight.captioning.pipeline import Pipeline
+from capsight.runtime.sessions import thread_count
 
-# Two workers share the cores, so an idle thread of torch must not spin on one.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # Or every run of `train` and `evaluate` would load the default model. Flags switch them on.
 os.environ |= {"CAPSIGHT_COMPARE": "0", "CAPSIGHT_CHECK": "0"}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_xdist_setupnodes(specs):
+    """The workers split the cores. With more threads than cores, they spin waiting for another."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, thread_count() // len(specs))))
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["CAPSIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _own_cache(tmp_path_factory, worker_id):
+    """One cache for all workers, so that each graph is prepared once."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["CAPSIGHT_CACHE"] = str((own if worker_id == "master" else own.parent) / "cache")
     os.environ["CAPSIGHT_DATA"] = str(tmp_path_factory.mktemp("data"))
 
 

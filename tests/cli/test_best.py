@@ -145,15 +145,16 @@ def test_explain_draws_a_panel_for_each_word_and_capsule(name, panels, released,
     capsight(*command).refused("--overwrite")
 
 
-@pytest.mark.parametrize("corner", [(0, 0), (1, 1)])
-def test_the_shading_follows_the_thing_that_is_named(corner):
+def test_the_shading_follows_the_thing_that_is_named():
+    """In the top right corner, which a flat, mirrored or transposed map would miss."""
     pipeline, photo = load_pipeline("quick"), Image.new("RGB", (224, 224), "tan")
-    photo.paste(sample_photo(size=(112, 112)), tuple(112 * side for side in corner))
+    photo.paste(sample_photo(size=(112, 112)), (112, 0))
     found = occlusion.explain(pipeline.captioner, photo)
     [shading, *_] = (
         m for w, m in zip(found.words, found.maps, strict=True) if w in ("cat", "kitten")
     )
-    assert tuple(np.array(np.unravel_index(shading.argmax(), shading.shape)) > 3) == corner
+    row, column = np.unravel_index(shading.argmax(), shading.shape)
+    assert row <= 3 < column
 
 
 def test_a_teacher_labels_a_data_set_and_keeps_corrections(tmp_path):
