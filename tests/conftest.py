@@ -2,6 +2,7 @@ import os
 import tarfile
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,7 @@ from support import make_coco
 import capsight
 from capsight.captioning.pipeline import Pipeline
 from capsight.runtime.sessions import thread_count
+from capsight.vision.graph_encoder import GraphEncoder
 
 # Or every run of `train` and `evaluate` would load the default model. Flags switch them on.
 os.environ |= {"CAPSIGHT_COMPARE": "0", "CAPSIGHT_CHECK": "0"}
@@ -21,6 +23,28 @@ settings.load_profile("seeded")
 def pytest_xdist_setupnodes(specs):
     """The workers split the cores. With more threads than cores, they spin waiting for another."""
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, thread_count() // len(specs))))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share a worker, and so do all that need the default model."""
+    for item in items:
+        group = "default" if "default" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_image_once():
+    """A backbone's graph is spared the pixels that another test has shown it."""
+    real, results = GraphEncoder.__call__, {}
+
+    def once(encoder, pixels):
+        if (key := (encoder.fingerprint, pixels.shape, hash(pixels.tobytes()))) not in results:
+            results[key] = real(encoder, pixels)
+        return results[key].copy()
+
+    with mock.patch.object(GraphEncoder, "__call__", once):
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

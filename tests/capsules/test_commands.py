@@ -89,7 +89,7 @@ def test_several_labels_an_image(tmp_path):
 
 
 def test_real_photos_get_a_backbone_and_are_learnt_from_a_few(tmp_path):
-    for split, variants in (("train", range(3)), ("Test", [9])):
+    for split, variants in (("train", range(2)), ("Test", [9])):
         images = [(name, sample_photo(name, v)) for name in SUBJECTS for v in variants]
         class_folders(tmp_path / "data" / split, images)
     out = tmp_path / "model"

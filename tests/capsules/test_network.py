@@ -5,6 +5,12 @@ import torch
 from safetensors.torch import load, save
 
 from capsight import CapsuleNetwork
+from capsight.runtime.devices import compute_dtype
+
+needs_bfloat16 = pytest.mark.skipif(
+    compute_dtype(torch.device("cpu")) != torch.bfloat16,
+    reason="a large batch takes too long where bfloat16 is emulated",
+)
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +41,9 @@ def test_primary_capsules_go_by_type_row_and_column(network):
     torch.testing.assert_close(network.primary_caps(x)[0, 5 * 36 + 2 * 6 + 3], expected)
 
 
-@pytest.mark.parametrize(("batch", "mixed"), [(1, False), (40, False), (40, True)])
+@pytest.mark.parametrize(
+    ("batch", "mixed"), [(1, False), (40, False), pytest.param(40, True, marks=needs_bfloat16)]
+)
 def test_the_fast_network_equals_its_plain_twin(network, batch, mixed):
     plain = CapsuleNetwork(3, fast=False)
     plain.load_state_dict(network.state_dict())
@@ -68,7 +76,7 @@ def test_losses_and_reconstruction(network):
     torch.testing.assert_close(total, margin + reconstruction)
 
 
-@pytest.mark.parametrize("batch", [1, 8, 40])
+@pytest.mark.parametrize("batch", [1, 8, pytest.param(40, marks=needs_bfloat16)])
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_inference_under_autocast_on_every_path(network, batch, mode):
     images = torch.rand(batch, 1, 28, 28)

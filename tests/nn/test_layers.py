@@ -99,6 +99,19 @@ def test_stacked_layers_run_under_autocast(batch):
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
+def test_the_fourier_convolution_under_autocast_is_close_to_the_plain_one():
+    torch.manual_seed(0)
+    conv, x = nn.Conv2d(4, 8, 9, stride=2), torch.randn(3, 4, 20, 20, requires_grad=True)
+    with torch.autocast("cpu"):
+        mixed = convolution.fourier_conv2d(x, conv)
+    ours, theirs = (
+        (out, *torch.autograd.grad(out.square().sum(), (x, conv.weight)))
+        for out in (mixed.float(), conv(x))
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        assert (one - other).norm() < 0.05 * other.norm()
+
+
 def test_layers_compile_into_one_graph():
     network, x = stack(), torch.randn(20, 3, 8, 8, requires_grad=True)
     compiled = torch.compile(network, fullgraph=True, backend="aot_eager")

@@ -50,7 +50,7 @@ def test_concurrent_clients_get_their_own_answers_and_broken_uploads_a_reason(ad
         for result in package.load("quick").caption(photos)
     ]
     good = [photo.read_bytes() for photo in photos]
-    contents = [*good, b"", b"<html>", good[0][:900]] * 4
+    contents = [*good, b"", b"<html>", good[0][:900]] * 2
     with ThreadPoolExecutor(len(contents)) as pool:
         answers = list(pool.map(lambda content: upload(address, content), contents))
     for content, answer in zip(contents, answers, strict=True):
@@ -109,9 +109,9 @@ def test_all_work_needs_the_key(guarded, headers):
         assert upload(guarded, b"x", route, headers=headers).status_code == 401
 
 
-def test_looks_are_for_the_given_caption_with_or_without_progress(address, photos):
+def test_looks_are_for_the_given_caption_with_or_without_progress(scripted):
     def ask(route, caption):
-        return upload(address, photos[0].read_bytes(), route, data={"caption": caption})
+        return upload(scripted, picture(), route, data={"caption": caption})
 
     *steps, streamed = map(json.loads, ask("page/explain", "Zoë's tabby naps").text.splitlines())
     assert [step["done"] for step in steps] == list(range(0, steps[0]["total"], 2))

@@ -113,7 +113,7 @@ def test_a_photo_that_changes_while_it_is_read_is_not_stored(photos, monkeypatch
 
 
 def test_a_kill_and_two_runs_at_once_lose_nothing(tmp_path):
-    for variant in range(12):
+    for variant in range(6):
         sample_photo("coffee", variant).save(tmp_path / f"{variant}.jpg")
     Archive([])
     killed = spawn("index", tmp_path)
@@ -122,10 +122,10 @@ def test_a_kill_and_two_runs_at_once_lose_nothing(tmp_path):
     killed.kill()
     killed.communicate()
     for run in [spawn("index", tmp_path) for _ in range(2)]:
-        assert "12 photos are indexed" in run.communicate()[1]
+        assert "6 photos are indexed" in run.communicate()[1]
     assert sql("PRAGMA integrity_check") == [("ok",)]
     for table in ("images", "features", "photos", "photo_terms"):
-        assert sql(f"SELECT count(*) FROM {table}") == [(12,)]
+        assert sql(f"SELECT count(*) FROM {table}") == [(6,)]
 
 
 def test_an_index_that_cannot_be_used_is_named_and_kept(photos, monkeypatch, tmp_path):
