@@ -6,11 +6,12 @@ import sys
 import tempfile
 from unittest import mock
 
-from timing import full_size_photos, interleaved, measured
+from timing import full_size_photos, interleaved, measured, transformers_job
 
 import capsight
 
 photos, PEER_PHOTOS = full_size_photos(), 16
+PEER, PROMPT = "HuggingFaceTB/SmolVLM-256M-Instruct", "Describe this image in one short sentence."
 ONE_PHOTO = "caption", "--model", "quick", photos[0]
 
 
@@ -27,20 +28,13 @@ with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, CAPSIGH
 print(f"the first run: {taken:.1f} s, {taken / cold['imports']:.1f}x the imports, {peak:.0f} MB")
 
 
-def peer_job():
-    from capsight.cli.label import PROMPT, TEACHER
-    from capsight.training.captioners.teacher import Teacher
-
-    teacher = Teacher(TEACHER, PROMPT, max_tokens=16, private_text=True)  # With no OCR.
-    return lambda: list(teacher.label(photos[:PEER_PHOTOS]))
-
-
 def our_job(speed):
     captioner = capsight.load("quick", speed=speed)
     return lambda: captioner.caption(photos)
 
 
-jobs = {"peer": peer_job(), **{speed: our_job(speed) for speed in ("normal", "fast")}}
+jobs = {"peer": transformers_job(PEER, PROMPT, 16, photos[:PEER_PHOTOS])}
+jobs |= {speed: our_job(speed) for speed in ("normal", "fast")}
 times = interleaved(jobs, rounds=2)
 peer = PEER_PHOTOS / times.pop("peer")
 for speed, taken in times.items():

@@ -10,7 +10,7 @@ import sys
 import tempfile
 from unittest import mock
 
-from timing import full_size_photos, interleaved, measured
+from timing import full_size_photos, interleaved, measured, transformers_job
 
 import capsight
 from capsight.captioning.checked.prompts import SHORT
@@ -28,12 +28,9 @@ print("one photo, cold: {:.1f} s".format(*measured("caption", photos[0])))
 print(f"peak memory: {measured('caption', *photos)[1]:.0f} MB")
 
 
-def transformers_job(precision):
-    from capsight.training.captioners.teacher import Teacher
-
+def peer_job(precision):
     with mock.patch.dict(os.environ, CAPSIGHT_PRECISION=precision):
-        teacher = Teacher(WRITER, SHORT, TOKENS, private_text=True)  # With no OCR.
-    return lambda: list(teacher.label(photos))
+        return transformers_job(WRITER, SHORT, TOKENS, photos)
 
 
 def server_job(url):
@@ -56,7 +53,7 @@ def precisions():
     return ["float32", *["bfloat16"] * bool(torch.cpu.get_capabilities().get("avx512_bf16"))]
 
 
-peers = {f"transformers, {name}": transformers_job(name) for name in precisions()}
+peers = {f"transformers, {name}": peer_job(name) for name in precisions()}
 jobs = peers | {f"--speed {speed}": our_job(speed) for speed in ("normal", "fast")}
 jobs |= {f"{url}, unchecked": server_job(url) for url in sys.argv[1:]}
 times = interleaved(jobs, rounds=1)

@@ -40,3 +40,19 @@ def interleaved(jobs, rounds=5):
     """The median seconds of each named job, after one call to warm it up."""
     times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds + 1)][1:]
     return {name: statistics.median(row[name] for row in times) for name in jobs}
+
+
+def transformers_job(name, prompt, tokens, photos):
+    """A vision-language model alone, in batches of 8, from file to text."""
+    from capsight.captioning.checked.transformers_writer import TransformersWriter
+    from capsight.captioning.checked.writer import Request
+    from capsight.io.images import open_photo
+    from capsight.io.streaming import in_batches
+
+    writer = TransformersWriter(name)
+
+    def read(photo):
+        (image := open_photo(photo, 512)).thumbnail((512, 512))
+        return Request(writer.see(image), prompt)
+
+    return lambda: list(in_batches(photos, read, lambda batch: writer.write(batch, tokens), 8))

@@ -17,7 +17,7 @@ from capsight.vision.dual_encoder import TextEncoder
 from capsight.vision.graph_encoder import GraphEncoder
 
 # Or every run of `train` and `evaluate` would load the default model. Flags switch them on.
-os.environ |= {"CAPSIGHT_COMPARE": "0", "CAPSIGHT_CHECK": "0"}
+os.environ |= {"CAPSIGHT_COMPARE": "0", "CAPSIGHT_CHECK": "0", "CAPSIGHT_INSPECT": "0"}
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

@@ -19,8 +19,8 @@ def image_of(body):
     return Image.open(BytesIO(base64.b64decode(url.partition(",")[2])))
 
 
-def completion(text):
-    return 200, {"choices": [{"message": {"content": text}}]}
+def completion(text, finish="stop"):
+    return 200, {"choices": [{"message": {"content": text}, "finish_reason": finish}]}
 
 
 def of_a_cat(body):
@@ -44,10 +44,12 @@ class Handler(BaseHTTPRequestHandler):
         is_allowed = not self.server.key or (
             self.headers["Authorization"] == f"Bearer {self.server.key}"
         )
-        status, content = answer() if is_allowed else (401, {"error": "wrong key"})
+        status, content, *headers = answer() if is_allowed else (401, {"error": "wrong key"})
         with suppress(ConnectionError):  # The client has stopped waiting.
             self.send_response(status)
             self.send_header("Location", "/elsewhere")  # It counts only with a redirect's status.
+            for name, value in dict(*headers).items():
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(json.dumps(content).encode())
 
@@ -57,7 +59,10 @@ class Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def model_server():
-    """`answer` takes a request's body, and gives a status and JSON. It may wait for `closing`."""
+    """`answer` takes a request's body, and gives a status, JSON and perhaps headers.
+
+    It may wait for `closing`.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.closing = f"http://127.0.0.1:{server.server_port}", Event()
         server.models, server.key, server.answer = ["only"], None, of_a_cat

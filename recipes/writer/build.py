@@ -10,18 +10,24 @@ import subprocess
 import sys
 from pathlib import Path
 
-from examples import FIRST, HERE, SECOND, read_examples
+from examples import FIRST, HERE, SECOND, THIRD, read_examples
 from features import Features
 from fitting import fit_verifier
 from images import find, read_records
 from probes import fit_kinds, fit_probes
-from tuning import Tuner
+from tuning import Stage, Tuner
 
 from capsight.captioning.checked.model import TUNING
 from capsight.captioning.checked.tuned import Tuning
 from capsight.io.atomic import write_atomically
 from capsight.runtime.hub import CONFIG
 from capsight.runtime.model_folder import ModelFolder
+
+STAGES = (
+    Stage((FIRST,), with_marks=False),
+    Stage((FIRST, SECOND)),
+    Stage((THIRD,), rate=0.55, details=0.4, tags=0.6),
+)
 
 
 def gather(work, data, sources):
@@ -36,23 +42,16 @@ def gather(work, data, sources):
         subprocess.run([sys.executable, HERE / "rendered.py", *flags], check=True)
 
 
-def tuned(folder, features, examples, start=None):
-    """From the labels alone, or after `start` from the marks too."""
-    if not (folder.path / CONFIG).exists():
-        tuner = Tuner(features, start)
-        tuner.fit(tuner.lessons(examples, with_marks=bool(start))).save(folder)
-    return Tuning.load(folder)
-
-
 def main(work, data, *sources):
     gather(work, data, sources)
     examples = read_examples(work, data)
-    features = Features(work, examples)
+    features, tuning = Features(work, examples), None
     fit_kinds(features, examples)
-    first = [example for example in examples if example.part == FIRST]
-    both = [example for example in examples if example.part in (FIRST, SECOND)]
-    start = tuned(ModelFolder(work / "first"), features, first)
-    tuned(ModelFolder(work / "second"), features, both, start).save(features.model.part(TUNING))
+    for number, stage in enumerate(STAGES, 1):
+        if not ((folder := ModelFolder(work / f"stage-{number}")).path / CONFIG).exists():
+            Tuner(features, tuning).fit(examples, stage).save(folder)
+        tuning = Tuning.load(folder)
+    tuning.save(features.model.part(TUNING))
     fit_probes(features, examples)
     fit_verifier(features, examples)
 

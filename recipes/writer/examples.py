@@ -9,12 +9,16 @@ from pathlib import Path
 
 from images import read_records
 
+from capsight.captioning.checked.drafting import tidied
+
 HERE = Path(__file__).parent
-# The writer learns the labels of FIRST, and then the labels and marks of FIRST and SECOND. The
-# linear probes learn from SPARE too, which costs them little. The verifier is fitted on HELD_OUT,
-# which none of those has seen. VALIDATION is for choosing settings, and fits no weight.
-FIRST, SECOND, SPARE, HELD_OUT, VALIDATION = "first", "second", "spare", "held out", "validation"
-DIGITS = {FIRST: "45678", SECOND: "0129a", SPARE: "bcdef", HELD_OUT: "3"}  # That an id begins with.
+# The writer learns the labels of FIRST, then the labels and marks of FIRST and SECOND, and then
+# those of THIRD. The verifier is fitted on HELD_OUT, which neither the writer nor the probes have
+# seen. VALIDATION is for choosing settings, and fits no weight.
+FIRST, SECOND, THIRD, HELD_OUT, VALIDATION = "first", "second", "third", "held out", "validation"
+TRAINING, SPARE = (FIRST, SECOND, THIRD), "spare"  # That has no marks yet, and serves the probes.
+# That an id begins with.
+DIGITS = {FIRST: "45678", SECOND: "0129a", THIRD: "bcd", SPARE: "ef", HELD_OUT: "3"}
 
 
 @dataclass
@@ -24,6 +28,7 @@ class Example:
     part: str
     label: dict | None = None
     marks: list[dict] = field(default_factory=list)
+    tags: dict[str, bool] = field(default_factory=dict)  # The writer's, and whether each is false.
 
 
 def read_lines(file):
@@ -56,8 +61,14 @@ def read_examples(work, data):
     marks = defaultdict(list)
     for mark in [*read_lines(HERE / "marks.jsonl"), *twins()]:
         marks[mark["id"]].append(mark)
+    tags = {row["id"]: row for row in read_lines(HERE / "tags.jsonl")}
     for example in examples:
         example.marks = marks[example.id]
+        if row := tags.get(example.id):
+            # The label's stand for the true tags of other writers, which ours finds unlikely.
+            labelled = filter(None, example.label["tags"].split(", ") if example.label else ())
+            example.tags = dict.fromkeys([*labelled, *row["true"]], False)
+            example.tags |= dict.fromkeys(row["false"], True)
     return sorted(examples, key=lambda example: example.id)
 
 
@@ -73,13 +84,16 @@ def validation_photos(data):
 
 
 def twins():
-    """Each true sentence and its false twin, as marked drafts."""
+    """Each true sentence, and a false twin for each `[true/false]` in it, as marked drafts."""
     for twin in read_lines(HERE / "twins.jsonl"):
-        before, true, false, after = re.fullmatch(
-            r"(.*)\[(.*)/(.*)\](.*)\.", twin["caption"]
-        ).groups()
-        start = len(f"{before}x".split()) - 1
-        for choice, places in ((true, []), (false, range(start, start + len(false.split())))):
-            draft = before + choice + after
-            mark = {"id": twin["id"], "author": "twin", "draft": draft, "false": list(places)}
+        pieces = re.split(r"\[([^]/]*)/([^]]*)\]", tidied(twin["caption"]).rstrip(". "))
+        for slot in [None, *range(2, len(pieces), 3)]:
+            # Of each three pieces, the second is the true word and the third the false one.
+            chosen = [pieces[slot] if n + 1 == slot else piece for n, piece in enumerate(pieces)]
+            chosen[2::3] = [""] * (len(pieces) // 3)
+            draft, places = tidied("".join(chosen)), []
+            if slot:
+                start = len(f"{''.join(chosen[: slot - 1])}x".split()) - 1
+                places = list(range(start, start + len(pieces[slot].split())))
+            mark = {"id": twin["id"], "author": "twin", "draft": draft, "false": places}
             yield mark | {"cuts": [len(draft.split())], "good": [], "broken": []}

@@ -1,12 +1,13 @@
 """What the frozen models make of each image. It is kept on disk, so that a run can be resumed."""
 
+import hashlib
 import pickle
 import random
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from examples import FIRST, SECOND
+from examples import FIRST, SECOND, TRAINING
 
 from capsight.captioning.checked.model import CheckedModel
 from capsight.captioning.checked.prompts import prompt_of
@@ -27,14 +28,14 @@ class Features:
         self._writers = {}
 
     def embedding(self, example):
-        return self._kept(example, "embedding", lambda: self._tower(_opened(example)))
+        return self._kept(example.id, "embedding", lambda: self._tower(_opened(example)))
 
     def seen(self, example):
         def observed():
             observer = replace(self._observer, images=lambda _: self.embedding(example))
             return replace(observer.observe(_opened(example)), lexicon=None)
 
-        return replace(self._kept(example, "seen", observed), lexicon=self.model.lexicon)
+        return replace(self._kept(example.id, "seen", observed), lexicon=self.model.lexicon)
 
     def context(self, example):
         """The keys and values of the image and its prompt, in float16.
@@ -43,11 +44,15 @@ class Features:
         """
 
         def read():
-            writer = self.writer(FAST_SIZE if example.part in (FIRST, SECOND) else SIZE)
+            writer = self.writer(FAST_SIZE if example.part in TRAINING else SIZE)
             prompt = prompt_of(self.seen(example), self._user_context(example))
             return writer.ask(writer.see(_opened(example)), prompt).astype(np.float16)
 
-        return self._kept(example, "context", read)
+        return self._kept(example.id, "context", read)
+
+    def vector(self, text):
+        name = hashlib.sha256(text.encode()).hexdigest()[:16]
+        return self._kept(name, "text", lambda: self.model.embedded([text])[0])
 
     def answers(self, example, tuning):
         return self.writer().answers(self.context(example).astype(np.float32), tuning.adapter)
@@ -68,15 +73,15 @@ class Features:
     def _user_context(self, example):
         """A heading or a remark, so that the writer learns not to trust one over its eyes."""
         draw = random.Random(example.id)
-        if example.part not in (FIRST, SECOND) or draw.random() > WITH_CONTEXT:
+        if example.part not in TRAINING or draw.random() > WITH_CONTEXT:
             return ""
         label = draw.choice([example.label, draw.choice(self._labels)])
         topic = " and ".join(label["tags"].split(", ")[: draw.randint(1, 2)])
         form = draw.choice(["{}", "About {}", "This is my {}.", "A guide to {}", "Our {}"])
         return topic and form.format(topic).capitalize()
 
-    def _kept(self, example, name, compute):
-        file = self._cache / f"{example.id}.{name}"
+    def _kept(self, key, name, compute):
+        file = self._cache / f"{key}.{name}"
         if file.exists():
             return pickle.loads(file.read_bytes())
         write_atomically(file, pickle.dumps(value := compute()))

@@ -1,17 +1,16 @@
 """Fits the verifier on the held-out images' marks, and says how it does on validation images."""
 
-import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from examples import HELD_OUT, VALIDATION
-from probes import label_words
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from capsight.captioning.checked.choosing import ranked
 from capsight.captioning.checked.drafting import Draft
-from capsight.captioning.checked.judging import things_in
+from capsight.captioning.checked.grammar import cuts
 from capsight.captioning.checked.model import TUNING, VERIFIER
 from capsight.captioning.checked.tuned import Tuning
 from capsight.captioning.checked.verifier import (
@@ -21,12 +20,14 @@ from capsight.captioning.checked.verifier import (
     Regression,
     VerifierConfig,
     candidates,
+    opening_features,
 )
-from capsight.captioning.checked.wording import ranked
 
-# Chosen from the table that `report` prints.
-COST_OF_ERROR, FOREIGN_COST, EXACT_NAME, MAIN_TEXT = 5.0, 2.0, 0.7, 0.5
-TRUE_DOUBTED = 0.12  # The share of true captions in which a glance may doubt a word.
+# Chosen from the tables that `report` prints.
+COST_OF_ERROR, EXACT_NAME, MAIN_TEXT = 4.0, 0.8, 0.5
+LEAST_DETAIL_TRUTH, LEAST_TAG_TRUTH = 0.78, 0.78
+# The shares of true sentences in which a word may be doubted, and of others' that may be cut.
+TRUE_DOUBTED, TRUE_REJECTED = 0.12, 0.07
 
 
 @dataclass
@@ -34,6 +35,12 @@ class Marked:
     example: object
     mark: dict
     findings: Findings
+    seen: object
+    vector: object  # SigLIP's embedding of another writer's draft.
+
+    @property
+    def is_own(self):
+        return self.mark["author"] == "tuned"
 
     @property
     def false_words(self):
@@ -42,19 +49,30 @@ class Marked:
     def is_false(self, cut):
         return any(place < cut for place in self.mark["false"])
 
+    def candidates(self, heads):
+        return candidates(self.mark["draft"].split(), self.findings, heads)
 
-def examined(features, examples):
-    tuning = Tuning.load(features.model.part(TUNING))
-    examiner = Examiner(tuning, features.model.support())
+    def opening(self, heads):
+        return opening_features(self.candidates(heads)[-1], self.vector, self.seen)
+
+
+def examined(features, examples, tuning):
+    """The marked drafts, and of each marked tag its image, its features and if it is false."""
+    examiner, marked, tags = Examiner(tuning, features.model.support()), [], []
     for example in examples:
         if marks := [mark for mark in example.marks if mark["author"] != "correction"]:
             drafts = [Draft(tuple(mark["draft"].split())) for mark in marks]
             answers, seen = features.answers(example, tuning), features.seen(example)
             found = examiner(answers, seen, drafts, [mark["cuts"] for mark in marks])
-            yield from (Marked(example, *pair) for pair in zip(marks, found, strict=True))
+            for mark, findings in zip(marks, found, strict=True):
+                vector = None if mark["author"] == "tuned" else features.vector(f"{mark['draft']}.")
+                marked.append(Marked(example, mark, findings, seen, vector))
+            found = examiner.of_tags(answers, seen, list(example.tags))
+            tags += ((example, *pair) for pair in zip(found, example.tags.values(), strict=True))
+    return marked, tags
 
 
-def regression(rows, truths, weights, strength=0.05):
+def regression(rows, truths, weights=None, strength=0.05):
     """On standardised features, given back for the plain ones."""
     rows = np.asarray(rows, np.float64)
     mean, spread = rows.mean(0), rows.std(0) + 1e-6
@@ -72,11 +90,11 @@ def word_head(marked, weight):
         words = one.mark["draft"].split()
         for place, row in enumerate(one.findings.of_words):
             key = one.example.id, *words[: place + 1]
-            rows[key] = row, one.false_words[place], weight(one)
+            rows.setdefault(key, (row, one.false_words[place], weight(one)))
     return regression(*zip(*rows.values(), strict=True))
 
 
-def heads_of(marked, weight, cost_of_error):
+def heads_of(marked, weight):
     false_word, rows = word_head(marked, weight), defaultdict(dict)
     for one in marked:
         mark, findings = one.mark, one.findings
@@ -86,69 +104,74 @@ def heads_of(marked, weight, cost_of_error):
             rows["false"][key] = row, one.is_false(cut), weight(one)
             if not one.is_false(cut) and mark["author"] != "twin":
                 for name in ("good", "broken"):
-                    rows[name][key] = row, cut in mark[name], weight(one)
+                    rows[name][key] = row, cut in mark[name], 1
     heads = {name: regression(*zip(*rows[name].values(), strict=True)) for name in rows}
-    return Heads(false_word=false_word, cost_of_error=cost_of_error, **heads)
+    true = (one for one in marked if not one.mark["false"] and weight(one) == 1)
+    worst = [false_word(one.findings.of_words).max() for one in true]
+    return Heads(false_word=false_word, doubtful=np.quantile(worst, 1 - TRUE_DOUBTED), **heads)
+
+
+def foreign_weight(one):
+    """A sentence has several false twins, though most captions are true. Ours steady the fit."""
+    return 0.05 if one.is_own else 0.15 if one.mark["false"] else 1
 
 
 def fit_verifier(features, examples):
-    marked = list(examined(features, (e for e in examples if e.part in (HELD_OUT, VALIDATION))))
-    config = verifier_of(features, [one for one in marked if one.example.part == HELD_OUT])
-    features.model.part(VERIFIER).save_config(config)
-    report(features, config, [one for one in marked if one.example.part == VALIDATION])
+    tuning = Tuning.load(features.model.part(TUNING))
+    held_out, validation = (
+        examined(features, [example for example in examples if example.part == part], tuning)
+        for part in (HELD_OUT, VALIDATION)
+    )
+    features.model.part(VERIFIER).save_config(config := verifier_of(*held_out))
+    report(config, *validation)
 
 
-def verifier_of(features, marked):
-    own = [one for one in marked if one.mark["author"] == "tuned"]
-    # Other writers' drafts are few, so the tuned writer's steady their heads.
-    mostly_foreign = lambda one: 0.1 if one.mark["author"] == "tuned" else 1  # noqa: E731
-    glance, doubtful = glance_of(features, {one.example.id: one.example for one in marked})
+def verifier_of(marked, tags):
+    foreign = heads_of(marked, foreign_weight)
+    others = [one for one in marked if not one.is_own]
+    rows = [(one.opening(foreign), bool(one.mark["false"]), foreign_weight(one)) for one in others]
+    false_opening = regression(*zip(*rows, strict=True), strength=1)
+    truths = [1 - false_opening(row) for row, is_false, _ in rows if not is_false]
     return VerifierConfig(
-        own=heads_of(own, lambda _: 1, COST_OF_ERROR),
-        foreign=heads_of(marked, mostly_foreign, FOREIGN_COST),
+        own=heads_of([one for one in marked if one.is_own], lambda _: 1),
+        foreign=foreign,
+        false_opening=false_opening,
+        false_tag=regression(*list(zip(*tags, strict=True))[1:]),
+        cost_of_error=COST_OF_ERROR,
         exact_name=EXACT_NAME,
         main_text=MAIN_TEXT,
-        glance=glance,
-        glance_doubtful=doubtful,
+        least_foreign_truth=np.quantile(truths, TRUE_REJECTED),
+        least_detail_truth=LEAST_DETAIL_TRUTH,
+        least_tag_truth=LEAST_TAG_TRUTH,
     )
 
 
-def glance_of(features, by_id):
-    """It serves weak models, whose errors are gross, so it learns from other photos' labels."""
-    support, photos = features.model.support(), [e for e in by_id.values() if _is_photo(e)]
-    rows, truths, true = [], [], []
-    for example, other in zip(photos, photos[1:] + photos[:1], strict=True):
-        seen, fitting = features.seen(example), label_words(example.label)
-        seen = replace(seen, large=None)  # A glance does without the large tower.
-        for label in (example.label, other.label):
-            caption = re.sub(r"\{.*?([^|]*?)\}", r"\1", label["caption"])
-            things, found = things_in(caption, seen, support)
-            rows += list(found)
-            truths += (thing not in fitting for thing in things)
-            true += [found] * (label is example.label)
-    glance = regression(rows, truths, None)
-    return glance, np.quantile([glance(found).max(initial=0) for found in true], 1 - TRUE_DOUBTED)
-
-
-def _is_photo(example):
-    return example.label["kind"] == "photo"
-
-
-def report(features, config, marked):
-    """The grades of the captions that would be chosen among the marked drafts."""
-    own = [one for one in marked if one.mark["author"] == "tuned"]
-    for cost in (1, 3, 5, 8):
-        heads, found = config.own.model_copy(update={"cost_of_error": cost}), defaultdict(dict)
-        for one in own:
-            for candidate in candidates(one.mark["draft"].split(), one.findings, heads):
-                cut = len(candidate.words)
+def report(config, marked, tags):
+    """The grades of the captions that would be chosen among the marked drafts, and of the tags."""
+    found = defaultdict(dict)
+    for one in (one for one in marked if one.is_own):
+        for candidate in one.candidates(config.own):
+            if (cut := len(candidate.words)) in cuts(one.mark["draft"].split()):
                 found[one.example.id][candidate] = cut in one.mark["good"], one.is_false(cut)
-        seen = {one.example.id: features.seen(one.example) for one in own}
-        chosen = [found[i][ranked(found[i], seen[i], config)[0]] for i in found]
-        good, false = 100 * np.mean(chosen, axis=0)
-        print(
-            f"A false caption costs {cost}: {good:.0f}% good, {false:.0f}% false of {len(found)}."
+    seen = {one.example.id: one.seen for one in marked}
+    for cost in (2, 3, 4, 5, 8):
+        tried = config.model_copy(update={"cost_of_error": cost})
+        good, false = 100 * np.mean(
+            [found[i][ranked(found[i], seen[i], tried)[0]] for i in found], 0
         )
-    pairs = [(1 - c.truth, false) for image in found.values() for c, (_, false) in image.items()]
-    risks, truths = zip(*pairs, strict=True)
-    print(f"The area under the curve, over all cuts, is {roc_auc_score(truths, risks):.3f}.")
+        print(f"An error costs {cost}: {good:.0f}% good, {false:.0f}% false of {len(found)}.")
+    own = [(false, -c.truth) for image in found.values() for c, (_, false) in image.items()]
+    others = (one for one in marked if not one.is_own)
+    foreign = [
+        (bool(o.mark["false"]), config.false_opening(o.opening(config.foreign))) for o in others
+    ]
+    for name, pairs in (("our cuts", own), ("other sentences", foreign)):
+        print(
+            f"The area under the curve, of {name}: {roc_auc_score(*zip(*pairs, strict=True)):.3f}"
+        )
+    truths = np.array([1 - config.false_tag(row) for _, row, _ in tags])
+    for least in (0.6, 0.7, 0.8, 0.9):
+        kept = [false for (_, _, false), truth in zip(tags, truths, strict=True) if truth >= least]
+        print(
+            f"Tags from {least}: {len(kept) / len(tags):.0%} are kept, {np.mean(kept):.0%} false."
+        )

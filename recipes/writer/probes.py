@@ -7,7 +7,7 @@ import re
 from collections import Counter
 
 import numpy as np
-from examples import FIRST, HELD_OUT, SECOND, SPARE
+from examples import HELD_OUT, SPARE, THIRD, TRAINING
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from capsight.captioning.checked.grammar import FUNCTION_WORDS, plain
@@ -25,16 +25,20 @@ def fit_kinds(features, examples):
         embeddings = np.stack([features.embedding(example) for example in chosen])
         return embeddings, [example.label["kind"] for example in chosen]
 
-    model = LogisticRegression(C=30, max_iter=1000).fit(*table(FIRST, SECOND, SPARE))
+    model = LogisticRegression(C=30, max_iter=1000).fit(*table(*TRAINING, SPARE))
     print(f"Kinds: {model.score(*table(HELD_OUT)):.1%} of the held-out images are right.")
     arrays = {"weights": model.coef_.astype("f4"), "biases": model.intercept_.astype("f4")}
     features.model.part(KINDS).save(KindsConfig(names=model.classes_.tolist()), arrays)
 
 
 def fit_probes(features, examples):
-    chosen = [example for example in examples if example.part in (FIRST, SECOND, SPARE)]
+    chosen = [example for example in examples if example.part in (*TRAINING, SPARE)]
     small = np.stack([features.embedding(example) for example in chosen])  # [N, D]
-    found = [None if example.part == SPARE else features.seen(example).large for example in chosen]
+    # Some images get the stand-in for the large tower, as all do with `--speed fast`.
+    found = [
+        None if example.part in (THIRD, SPARE) else features.seen(example).large
+        for example in chosen
+    ]
     known = [place for place, large in enumerate(found) if large is not None]
     given = np.stack([found[place] for place in known])
     stand_in = Ridge(0.1, fit_intercept=False).fit(small[known], given).coef_

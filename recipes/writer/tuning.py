@@ -1,10 +1,9 @@
 """Tunes the writer's adapter, and with it a linear critic that reads the same states.
 
-The plain model has read each image and prompt, so only the answers pass through the network. An
-image's answers form a tree, and all are learnt from in one step: the label and a correction are
-made likelier, a draft's first false word less likely, and the critic learns every mark.
+All of an image's answers are learnt from in one step: the label and a correction are made
+likelier, a draft's first false word less likely, and the critic learns every mark.
 
-Shapes: B images, T tokens in a tree, C places in a context, S the states' width.
+Shapes: B images, T tokens in a tree, S the states' width.
 """
 
 import math
@@ -17,20 +16,27 @@ from targets import target
 from torch.nn import functional
 from tqdm import tqdm
 
-from capsight.captioning.checked.grammar import sentence
+from capsight.captioning.checked.grammar import cuts, plain, sentence
 from capsight.captioning.checked.language_model import SMOLVLM_500M, beginnings
-from capsight.captioning.checked.smolvlm import EMBEDDINGS, Vocabulary
-from capsight.captioning.checked.smolvlm_torch import Llama
+from capsight.captioning.checked.screening import Screen
+from capsight.captioning.checked.smolvlm import TAG, Vocabulary
 from capsight.captioning.checked.tuned import BROKEN, FALSE_SO_FAR, FALSE_WORD, GOOD, Tuning
-from capsight.runtime.devices import compute_dtype, default_device
-from capsight.runtime.hub import WEIGHTS, fetch_repository
-from capsight.runtime.tensor_rows import TensorRows
+from capsight.training.captioners.writer.model import AdaptedModel, tree_of
 from capsight.vision.embeddings import log_odds
 
 RANK, BATCH, RATE, CRITIC_RATE = 8, 8, 1.2e-3, 3e-4
-WITH_DETAILS = 0.25  # The share of labels whose further sentences are taught too.
 # The weights of the losses, beside 1 for each token of a label and each mark of a cut.
-OF_GOOD_DRAFT, OF_FALSE_WORD, OF_WORD_MARK = 0.5, 1.0, 2.0
+OF_GOOD_DRAFT, OF_TAG, OF_FALSE_WORD, OF_WORD_MARK = 0.5, 0.5, 1.0, 2.0
+
+
+@dataclass(frozen=True)
+class Stage:
+    parts: tuple
+    with_marks: bool = True
+    rate: float = 1  # A factor.
+    # The shares of labels whose further sentences, and whose tags, are taught too.
+    details: float = 0.25
+    tags: float = 0
 
 
 @dataclass
@@ -48,7 +54,7 @@ class Lesson:
         return beginnings([*predicted, *(text for text, _ in self.marks)])
 
 
-def lesson_of(example, seen, vocabulary, with_marks):
+def lesson_of(example, seen, vocabulary, stage):
     lesson, label, draw = Lesson(example), example.label, random.Random(f"details {example.id}")
 
     def teach(text, weight, ends=False):
@@ -56,11 +62,17 @@ def lesson_of(example, seen, vocabulary, with_marks):
         for node in beginnings([tokens])[len(vocabulary.before_answer) :]:
             lesson.likely[node] = max(weight, lesson.likely.get(node, 0))
 
-    details = label["details"] if draw.random() < WITH_DETAILS else ""
+    details = label["details"] if draw.random() < stage.details else ""
     if said := target(f"{label['caption']} {details}", seen):
         teach(" ".join(map(sentence, said)), 1, ends=bool(details))
-    marks = example.marks if with_marks else []
-    for mark in marks:
+    marks = example.marks if stage.with_marks else []
+    if draw.random() < stage.tags:
+        for tag in filter(Screen(seen).allows_tag, filter(None, label["tags"].split(", "))):
+            teach(f"{TAG} {tag}.", OF_TAG)
+            lesson.marks[vocabulary.answer([TAG, *tag.split()])[0], FALSE_WORD] = False
+        for word in false_things(marks, label, seen.lexicon):
+            lesson.marks[vocabulary.answer([TAG, word])[0], FALSE_WORD] = True
+    for mark in map(shortened, marks):
         if mark["author"] == "correction":
             for words in target(mark["draft"], seen):
                 teach(sentence(words), 1)
@@ -83,39 +95,51 @@ def lesson_of(example, seen, vocabulary, with_marks):
     return lesson
 
 
+def false_things(marks, label, lexicon):
+    """The twins' nouns, which would be false as tags too."""
+    words = (
+        plain(m["draft"].split()[p]) for m in marks if m["author"] == "twin" for p in m["false"]
+    )
+    nouns = (w for w in words if lexicon.covered(w) and not lexicon.is_adjective(w))
+    return [word for word in nouns if word not in " ".join(label.values()).lower()]
+
+
+def shortened(mark):
+    """A false twin ends soon after its false word, since the rest would teach little."""
+    if mark["author"] != "twin" or not mark["false"]:
+        return mark
+    words = mark["draft"].split()
+    end = next(cut for cut in [*cuts(words), len(words)] if cut > max(mark["false"]))
+    return mark | {"draft": " ".join(words[:end]), "cuts": [end]}
+
+
 class Tuner:
     def __init__(self, features, start=None):
-        name, device = features.model.config.writer, default_device()
-        self._features, self._model = features, Llama(name, device, compute_dtype(device))
-        self._embeddings = TensorRows(fetch_repository(name, [WEIGHTS]) / WEIGHTS, EMBEDDINGS)
-        self._vocabulary = Vocabulary(name)
+        name = features.model.config.writer
         torch.manual_seed(0)
         shapes = SMOLVLM_500M.adapter_shapes(RANK)
-        fresh = [torch.randn(x, y) * (y == RANK) * (3 * x) ** -0.5 for x, y in shapes]
-        parts = map(torch.tensor, start.adapter) if start else fresh
-        self._adapter = [part.to(device).requires_grad_() for part in parts]
-        self._critic = torch.nn.Linear(len(SMOLVLM_500M.probed) * shapes[0][0], 4, device=device)
-        torch.nn.init.zeros_(self._critic.weight)
+        fresh = [(torch.randn(x, y) * (y == RANK) * (3 * x) ** -0.5).numpy() for x, y in shapes]
+        self._model = AdaptedModel(name, start.adapter if start else fresh)
+        self._features, self._vocabulary = features, Vocabulary(name)
+        self._device, self._start = self._model.llama.device, start
+        width = len(SMOLVLM_500M.probed) * shapes[0][0]
+        self._critic = torch.nn.Linear(width, 4, device=self._device)
         self._mean = self._spread = None  # Of the first batch's states, which differ much in scale.
 
-    def lessons(self, examples, with_marks):
-        found = (
-            lesson_of(example, self._features.seen(example), self._vocabulary, with_marks)
-            for example in examples
-        )
-        return [lesson for lesson in found if lesson.nodes]
-
-    def fit(self, lessons):
+    def fit(self, examples, stage):
         """One pass, so that the critic only ever meets an image whose marks are new to it."""
-        batches = _batches(lessons)
-        for output in range(4):  # Its small steps would not reach the marks' base rates.
-            marks = [m for one in lessons for (_, o), m in one.marks.items() if o == output]
-            self._critic.bias.data[output] = float(log_odds(np.mean(marks or 0.5)))
-        groups = [{"params": self._adapter}, {"params": self._critic.parameters()}]
+        found = (
+            lesson_of(example, self._features.seen(example), self._vocabulary, stage)
+            for example in examples
+            if example.part in stage.parts
+        )
+        batches = _batches(lessons := [lesson for lesson in found if lesson.nodes])
+        self._begin_critic(lessons, batches[0])
+        groups = [{"params": self._model.parameters()}, {"params": self._critic.parameters()}]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0.01, fused=True)
         schedule = torch.optim.lr_scheduler.OneCycleLR(
             optimiser,
-            [RATE, CRITIC_RATE],
+            [stage.rate * RATE, stage.rate * CRITIC_RATE],
             len(batches),
             pct_start=0.06,
             anneal_strategy="linear",
@@ -125,7 +149,7 @@ class Tuner:
         for batch in bar:
             losses = self.losses(batch)
             (losses @ losses.new_tensor([1, OF_FALSE_WORD, 1])).backward()
-            torch.nn.utils.clip_grad_norm_(self._adapter, 10)
+            torch.nn.utils.clip_grad_norm_(self._model.parameters(), 10)
             optimiser.step()
             optimiser.zero_grad()
             schedule.step()
@@ -133,22 +157,36 @@ class Tuner:
             bar.set_postfix_str(str(means.round(2)), refresh=False)
         weight = self._critic.weight / self._spread
         critic = weight, self._critic.bias - weight @ self._mean
-        arrays = [part.detach().cpu().numpy() for part in [*self._adapter, *critic]]
-        return Tuning(arrays[:-2], *arrays[-2:])
+        return Tuning(self._model.arrays(), *(part.detach().cpu().numpy() for part in critic))
+
+    @torch.no_grad()
+    def _begin_critic(self, lessons, batch):
+        self._spread, self._mean = torch.std_mean(self._states(batch)[0].flatten(0, 1), dim=0)
+        if self._start and self._start.critic.any():
+            weight, bias = (
+                torch.tensor(part, device=self._device)
+                for part in (self._start.critic, self._start.critic_biases)
+            )
+            self._critic.weight[:], self._critic.bias[:] = (
+                weight * self._spread,
+                bias + weight @ self._mean,
+            )
+            return
+        self._critic.weight.zero_()
+        for output in range(4):  # Its small steps would not reach the marks' base rates.
+            marks = [m for one in lessons for (_, o), m in one.marks.items() if o == output]
+            self._critic.bias[output] = float(log_odds(np.mean(marks or 0.5)))
 
     def losses(self, batch):
         """Of the likely tokens, the unlikely ones and the critic, each for an image."""
-        trees = [{node: place for place, node in enumerate(lesson.nodes)} for lesson in batch]
-        states = self._states([lesson.example for lesson in batch], trees)  # [B, T, S]
-        if self._mean is None:
-            self._spread, self._mean = torch.std_mean(states.detach().flatten(0, 1), dim=0)
+        states, trees = self._states(batch)
         predicted, marked = [], []
         for row, (lesson, tree) in enumerate(zip(batch, trees, strict=True)):
             weights = dict.fromkeys(lesson.unlikely, 0) | lesson.likely
             predicted += ((row, tree[t[:-1]], t[-1], weight) for t, weight in weights.items())
             marked += ((row, tree[t], output, mark) for (t, output), mark in lesson.marks.items())
         rows, places, tokens, weights = self._columns(predicted)
-        chances = self._model.following(states[rows, places])[range(len(tokens)), tokens]
+        chances = self._model.log_probabilities(states[rows, places], tokens)
         unlikely = -torch.log1p(-0.99 * chances[weights == 0].exp()).sum()
         critic = states.new_zeros(())
         if marked:
@@ -162,26 +200,13 @@ class Tuner:
         return torch.stack([-(weights * chances).sum(), unlikely, critic]) / len(batch)
 
     def _columns(self, rows):
-        return [torch.tensor(part, device=self._model.device) for part in zip(*rows, strict=True)]
+        return [torch.tensor(part, device=self._device) for part in zip(*rows, strict=True)]
 
-    def _states(self, examples, trees):
-        contexts = [torch.from_numpy(self._features.context(example)) for example in examples]
-        count, length = max(map(len, trees)), max(context.shape[2] for context in contexts)
-        layers, groups, _, width = contexts[0].shape
-        cache = torch.zeros(layers, len(trees), groups, length, width, dtype=self._model.dtype)
-        tokens, positions = np.zeros((2, len(trees), count), int)
-        mask = np.full((len(trees), count, count + length), -np.inf, np.float32)
-        for row, (context, tree) in enumerate(zip(contexts, trees, strict=True)):
-            start = context.shape[2]
-            cache[:, row, :, :start], mask[row, :, count : count + start] = context, 0
-            for node, place in tree.items():
-                tokens[row, place], positions[row, place] = node[-1], start + len(node) - 1
-                mask[row, place, [tree[earlier] for earlier in beginnings([node])]] = 0
-        x = self._embeddings[tokens.ravel().tolist()].reshape(*tokens.shape, -1)
-        inputs = (
-            torch.as_tensor(part).to(self._model.device) for part in (x, positions, mask, cache)
-        )
-        return self._model(*inputs, self._adapter)[0]
+    def _states(self, batch):
+        """[B, T, S], and each image's tree."""
+        trees = [tree_of(lesson.nodes) for lesson in batch]
+        contexts = [self._features.context(lesson.example) for lesson in batch]
+        return self._model.states(*self._model.inputs(contexts, trees)), trees
 
 
 def _batches(lessons):

@@ -159,6 +159,7 @@ def test_the_shading_follows_the_thing_that_is_named():
     assert (words[-2:], scores.shape) == (["tabby", "naps"], (1, len(words)))
 
 
+@pytest.mark.usefixtures("_loaded")
 def test_a_teacher_labels_a_data_set_and_keeps_corrections(tmp_path):
     (album := tmp_path / "album").mkdir()
     sample_photo(size=(320, 240)).save(album / "a.jpg")
@@ -175,7 +176,7 @@ def test_a_teacher_labels_a_data_set_and_keeps_corrections(tmp_path):
     capsight(*command).ok()
     [record] = capsight("data", album, "--records").ok().rows()
     assert "lynx" in record["captions"][0]
-    capsight(*command, "--overwrite", "--teacher", album).refused("cannot be loaded")
+    capsight(*command, "--overwrite", "--teacher", album).refused("not a whole model")
     assert "lynx" in table.read_text()
 
 

@@ -4,17 +4,8 @@ import html5lib
 import pytest
 from support import SUBJECTS, capsight, make_coco, sample_photo
 
-from capsight.captioning.checked.judging import Judge, are_english
 from capsight.captioning.loading import is_checked
 from capsight.errors import DownloadError
-
-JUDGE = "capsight.captioning.checked.model.CheckedModel.judge"
-
-
-@pytest.fixture
-def judge(default, observer):
-    verifier = default.captioner.verifier
-    return Judge(observer, verifier.examiner.support, verifier.config)
 
 
 @pytest.fixture(scope="module")
@@ -48,28 +39,8 @@ def test_a_wrong_model_is_refused_before_any_runs(twelve, classic):
     assert is_checked("default")
 
 
-@pytest.mark.parametrize(
-    ("caption", "doubted"),
-    [
-        ("A close-up photo of a striped cat with green eyes.", []),
-        ("A cat looks ahead. A Zebra stands near an airplane.", ["zebra", "airplane"]),
-        ('<b> , " 12', []),
-        ("", []),
-    ],
-)
-def test_things_that_are_not_there_are_doubted(judge, caption, doubted):
-    seen = judge.observer.observe(sample_photo(size=(320, 240)))
-    assert judge.doubted_words(caption, seen) == doubted
-
-
-def test_english_is_told_from_other_languages(observer):
-    assert are_english(["ohwx, two dogs running on a beach in Malmö"], observer.lexicon)
-    for text in ("un cane nero corre in un prato con una palla", "ein Hund im Park", "一只狗"):
-        assert not are_english([text], observer.lexicon)
-
-
-def test_doubted_words_are_counted_and_marked(judge, classic, tmp_path, monkeypatch):
-    monkeypatch.setattr(JUDGE, lambda _: judge)
+@pytest.mark.usefixtures("_loaded")
+def test_doubted_words_are_counted_and_marked(classic, tmp_path):
     sample_photo(size=(320, 240)).save(tmp_path / "<i>.png")
     sample_photo("horse", size=(320, 240)).convert("RGB").save(tmp_path / "horse.png")
     rows = f"<i>.png,{SUBJECTS['chelsea']},val\nhorse.png,a horse,val\n"
@@ -88,7 +59,7 @@ def test_the_scores_survive_checks_that_cannot_be_downloaded(twelve, classic, mo
     def offline(*_, **__):
         raise DownloadError("no network")
 
-    monkeypatch.setattr(JUDGE, offline)
+    monkeypatch.setattr("capsight.evaluation.doubts.load_pipeline", offline)
     done = capsight("evaluate", twelve, "--model", classic, "--check", 2).ok()
     assert "no network" in done.err
     assert "not checked" in done.out

@@ -10,13 +10,14 @@ from uuid import uuid4
 import httpx
 import pytest
 from support import capsight
-from web.scripted import picture, running
+from web.scripted import Colours, picture, running
 from web_server import client_of
 
 from capsight.archive.xmp.editing import packet_of
 from capsight.archive.xmp.fields import TEXT_FIELDS
 from capsight.archive.xmp.packet import Packet
 from capsight.archive.xmp.properties import Item, Property
+from capsight.captioning.pipeline import Description
 from capsight.errors import CapsightError
 from capsight.web.tokens import open_privately
 
@@ -146,6 +147,18 @@ def test_the_model_that_is_named_rates_its_earlier_captions_again(folder, captio
             lambda news: [p.get("confidence") for p in news["photos"]] == [None, 0.6, 0.9]
         )
     assert contents(folder) == before
+
+
+def test_a_caption_is_verified_whoever_wrote_it_until_it_is_checked(folder, monkeypatch):
+    def check(_, image, captions):
+        return [Description(text, 0.25, doubts=text.split()[-1:]) for text in captions]
+
+    monkeypatch.setattr(Colours, "check", check, raising=False)
+    (folder / "blue.txt").write_text("A blue whale")
+    with reviewing(folder, drafts=True) as review:
+        review.awaited(lambda news: news["photos"][0].get("doubts") == ["whale"])
+        assert (folder / "blue.txt").read_text() == "A blue whale"
+        assert "doubts" not in review.save("blue.jpg", "A blue sea")["photo"]
 
 
 def test_a_trigger_and_tags_stay_out_of_the_alt_text(folder, caption):

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, overload
 
@@ -15,6 +16,7 @@ from capsight.runtime.hub import CONFIG, fetch_repository
 from capsight.runtime.model_folder import CHECKED, QUICK, ModelFolder, is_repository
 
 if TYPE_CHECKING:
+    from capsight.captioning.checked.captioner import CheckedCaptioner
     from capsight.captioning.checked.writer import Writer
     from capsight.captioning.models.base import TorchModel
 
@@ -53,7 +55,7 @@ def is_classifier(model: Model | None) -> bool:
 
 
 def is_checked(model: Model | None) -> bool:
-    return not model or _is_writer(model) or _locate(model).kind() == "checked"
+    return not model or _is_writer(model) or _locate(model).kind() in ("checked", "writer")
 
 
 def load_pipeline(model: Model | None, speed: Speed = "normal") -> Pipeline:
@@ -102,7 +104,7 @@ def _is_writer(model: Model) -> bool:
     return (config := Path(model, CONFIG)).is_file() and '"model_type"' in read_text(config)
 
 
-def _checked(folder: ModelFolder, speed: Speed, writer: str | None = None) -> Captioner:
+def _checked(folder: ModelFolder, speed: Speed, writer: str | None = None) -> "CheckedCaptioner":
     from capsight.captioning.checked.smolvlm import FAST_SIZE, SIZE, SmolVlm
 
     model, fast, exact = _load(folder), speed == "fast", speed == "exact"
@@ -113,6 +115,16 @@ def _checked(folder: ModelFolder, speed: Speed, writer: str | None = None) -> Ca
         return model.captioner(torch_smolvlm(model.config.writer, exact), other, fast)
     own = SmolVlm.int8(model.config.writer, FAST_SIZE if fast else SIZE)
     return model.captioner(own, other, fast)
+
+
+def _with_user_writer(folder: ModelFolder, speed: Speed) -> Captioner:
+    from capsight.captioning.checked.model import CheckedConfig
+    from capsight.captioning.checked.tuned import UserWriter
+
+    own, default = UserWriter.load(folder), ModelFolder(CHECKED)
+    if own.name != (name := default.config(CheckedConfig).writer):
+        raise CapsightError(f"{folder.path} was tuned for {own.name}, and the writer is {name}.")
+    return replace(_checked(default, speed), adapter=own.adapter)
 
 
 def _writer(name: str, exact: bool) -> "Writer":
@@ -128,6 +140,8 @@ def _writer(name: str, exact: bool) -> "Writer":
 def _captioner(folder: ModelFolder, speed: Speed) -> Captioner:
     if folder.kind() == "checked":
         return _checked(folder, speed)
+    if folder.kind() == "writer":
+        return _with_user_writer(folder, speed)
     # An int8 export takes time to make, which a model of one's own pays only when asked to.
     int8 = speed == "fast" or (speed == "normal" and folder.path == QUICK)
     if int8 and not (folder.is_export() or folder.is_classifier() or has_gpu()):

@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any, Literal, Protocol, TypeAlias, get_args
 
 import numpy as np
@@ -118,6 +119,10 @@ class Captioner(Protocol):
         """The caption's words, and their [images, words] log probabilities."""
 
 
+# The confidence and the doubts of each caption of one image, or why it cannot be judged.
+Checker: TypeAlias = Callable[[Image, Sequence[str]], Sequence[Description | PhotoError]]
+
+
 def describer_of(captioner: Captioner, options: CaptionOptions) -> Describer:
     """Every caller describes through this, so that no captioner gives out private text unasked."""
     describer = captioner.describer(options)
@@ -194,6 +199,38 @@ class Pipeline:
         search = count, max_words, prefix, words, beams, length_penalty
         options = CaptionOptions(*search, style, context, prompt, language, private_text)
         return list(self.run(as_photos(photos), options))
+
+    def check(
+        self, photos: Photo | Iterable[Photo], captions: str | Iterable[str]
+    ) -> list[CaptionResult]:
+        """For each photo and its caption, the `confidence` that it is true, and any `doubts`."""
+        shown = list(as_photos(photos))
+        texts = [captions] if isinstance(captions, str) else list(captions)
+        if len(shown) != len(texts):
+            raise CapsightError(f"Give one caption a photo, not {len(texts)} for {len(shown)}.")
+        runs = groupby(zip(shown, texts, strict=True), lambda pair: path_of(pair[0]) or id(pair[0]))
+        grouped = [(run[0][0], [text for _, text in run]) for _, pairs in runs if (run := [*pairs])]
+        found = self.checks(grouped, self.read)
+        return [replace(CaptionResult.of(p, said), caption=text) for p, text, said in found]
+
+    def checks(
+        self, captioned: Iterable[tuple[Source, Sequence[str]]], read: Callable[[Source], Image]
+    ) -> Iterator[tuple[Source, str, Description | PhotoError]]:
+        """Each image is looked at once, for all of its captions."""
+        if not (check := self.checker):
+            raise CapsightError("This model has no verifier. The default, `capsight.load()`, has.")
+        for (source, texts), image in in_threads(lambda pair: read(pair[0]), captioned, 1, 2):
+            found = [image] * len(texts) if isinstance(image, PhotoError) else check(image, texts)
+            yield from ((source, text, said) for text, said in zip(texts, found, strict=True))
+
+    @property
+    def follows_prompts(self) -> bool:
+        """Whether a chat model writes. Any other does worse with a prompt, or refuses it."""
+        return bool(getattr(self.captioner, "writer", None))
+
+    @property
+    def checker(self) -> Checker | None:
+        return getattr(self.captioner, "check", None)
 
     def run(self, photos: Iterable[Photo], options: CaptionOptions) -> Iterator[CaptionResult]:
         return (CaptionResult.of(*pair) for pair in self.describe(photos, options))

@@ -12,6 +12,7 @@ from capsight.cli import (
     apply,
     capsules,
     caption,
+    check,
     data,
     duplicates,
     evaluate,
@@ -36,6 +37,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(caption.caption)
+app.command()(check.check)
 app.command()(apply.apply)
 app.command()(undo.undo)
 app.command()(undo.forget)

@@ -2,7 +2,7 @@ import logging
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -41,9 +41,7 @@ def caption(
     count: Annotated[int, Option(help="So many different captions of each photo.")] = 1,
     max_words: Annotated[int | None, Option(help="The longest caption.")] = None,
     prefix: Annotated[str, Option(help="Words that each caption continues.")] = "",
-    style: Annotated[
-        Literal["alt", "detailed", "tags"], Option(help="One sentence, several, or a list of tags.")
-    ] = "alt",
+    style: options.Style = "alt",
     context: Annotated[str, Option(help="What you know, such as a name or a place.")] = "",
     prompt: Annotated[str | None, Option(help="What the writing model is asked.")] = None,
     language: Annotated[str | None, Option(help="Such as de, for a --model that can.")] = None,

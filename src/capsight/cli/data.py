@@ -1,25 +1,35 @@
 import logging
-from typing import Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from capsight.cli import options
 from capsight.io.rows import json_line
 
+if TYPE_CHECKING:
+    from capsight.datasets import Record
+
 log = logging.getLogger(__name__)
+
+MOST_TAGS = 40
 
 
 def data(
     data: options.Data,
     images: options.Images = None,
     records: Annotated[bool, Option("--records", help="Print a line of JSON a photo.")] = False,
+    inspect: Annotated[
+        int,
+        Option(min=0, envvar="CAPSIGHT_INSPECT", help="Look for flaws in so many of the photos."),
+    ] = 300,
     photo_column: options.Column = None,
     caption_column: options.Column = None,
     split_column: options.Column = None,
     group_column: options.Column = None,
     caption_per: options.CaptionPer = None,
 ) -> None:
-    """Say what was understood of a data set, and what was skipped."""
+    """Say what was understood of a data set, what was skipped, and what would spoil training."""
     from capsight.datasets import Request, read_dataset
     from capsight.datasets.leaks import leaks
 
@@ -41,3 +51,22 @@ def data(
         print(f"{name}: {len(split)} photos, {sum(len(r.captions) for r in split)} captions{note}")
     for cause, names in request.skipped.items():
         print(f"Skipped {len(names)} ({cause}):", *names, sep="\n  ")
+    _print_flaws(dataset.records, inspect)
+
+
+def _print_flaws(records: "Sequence[Record]", inspect: int) -> None:
+    from capsight.datasets.quality import CLIP_TOKENS, flaws_of_photos, tag_counts, too_long
+
+    photos = list(dict.fromkeys(record.path for record in records))
+    flaws = flaws_of_photos(photos[:inspect]) if inspect else {}
+    if 0 < inspect < len(photos):
+        print(f"Inspected the first {inspect} photos. --inspect {len(photos)} takes them all.")
+    for flaw, names in (flaws | {f"caption past {CLIP_TOKENS} tokens": too_long(records)}).items():
+        if names:
+            print(f"Flagged {len(names)} ({flaw}):", *names, sep="\n  ")
+    if tags := tag_counts(records):
+        listed = (f"{count} {tag}" for tag, count in tags.most_common(MOST_TAGS))
+        once = sum(count == 1 for count in tags.values())
+        print(
+            f"Tags: {len(tags)}, of which {once} are used once. The commonest:", *listed, sep="\n  "
+        )

@@ -32,6 +32,9 @@ Captioner = Annotated[str | None, Option(help=CAPTIONERS)]
 Speed = Annotated[
     Literal["exact", "normal", "fast"], Option(help="exact is float32; fast costs some quality.")
 ]
+Style = Annotated[
+    Literal["alt", "detailed", "tags"], Option(help="One sentence, several, or a list of tags.")
+]
 PrivateText = Annotated[
     bool,
     Option("--private-text", help="Give out passwords, card numbers and addresses in images too."),

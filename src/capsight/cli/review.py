@@ -3,7 +3,7 @@ import sys
 from functools import partial
 from pathlib import Path
 from threading import Thread
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -19,11 +19,9 @@ def review(
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8001,
     model: options.Captioner = None,
     speed: options.Speed = "normal",
-    style: Annotated[
-        Literal["alt", "detailed", "tags"], Option(help="Of the drafts: one sentence, or more.")
-    ] = "alt",
+    style: options.Style = "alt",
     trigger: Annotated[str, Option(help="A word to begin each draft with.")] = "",
-    drafts: Annotated[bool, Option(help="Draft the captions that are missing.")] = True,
+    drafts: Annotated[bool, Option(help="Draft missing captions, and rate the others.")] = True,
     browser: Annotated[bool, Option(help="Open the page, if run from a terminal.")] = True,
     exclude: options.Exclude = None,
     private_text: options.PrivateText = False,
@@ -68,7 +66,7 @@ def review(
             load = partial(load_pipeline, model, speed)
             drafter = Drafter(album, load, asked, finder.archive.remember)
             if drafts:
-                drafter.start(rates=bool(model))
+                drafter.start(verifies=is_checked(model))
             address = url_of(HOST, listener, token := new_token())
             if browser and _has_screen():
                 Thread(target=open_privately, args=[address], daemon=True).start()

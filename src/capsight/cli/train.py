@@ -11,7 +11,7 @@ def train(
     out: options.Out,
     images: options.Images = None,
     preset: Annotated[
-        str | None, Option(help="best (default), classic, or text for captions alone.")
+        str | None, Option(help="best (default), writer, classic, or text for captions alone.")
     ] = None,
     backbone: options.Backbone = None,
     epochs: options.Epochs = None,

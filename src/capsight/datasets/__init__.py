@@ -39,7 +39,8 @@ def find_source(request: Request) -> Source | None:
     files = sorted(file for file in request.files if _may_be_read(file, request))
     near = [file for file in files if len(file.parts) <= len(request.root.parts) + 2]
     searches = [near, files] if near != files else [files]
-    return next(filter(None, (read(request, some) for some in searches for read in readers)), None)
+    found = next(filter(None, (read(request, some) for some in searches for read in readers)), None)
+    return found or (None if request.columns else sidecars.read_xmp(request))
 
 
 def _may_be_read(file: Path, request: Request) -> bool:
@@ -56,8 +57,8 @@ def recognise(request: Request) -> Source:
         )
     raise CapsightError(
         f"{request.path}: no captions found. Capsight reads COCO and Karpathy JSON, Flickr8k's "
-        "token file, a .txt beside each photo, WebDataset tars, and tables (CSV, TSV, XLSX, JSON, "
-        "JSONL, Parquet). For a table with other headers, give --photo-column and "
+        "token file, a .txt beside each photo, XMP, WebDataset tars, and tables (CSV, TSV, XLSX, "
+        "JSON, JSONL, Parquet). For a table with other headers, give --photo-column and "
         "--caption-column."
     )
 

@@ -1,19 +1,19 @@
-"""The words of any models' captions that the default captioner's checks doubt."""
+"""The words of any models' captions that the default captioner's verifier doubts."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capsight.captioning.checked.captioner import CheckedCaptioner
-from capsight.captioning.checked.judging import are_english
+from capsight.captioning.checked.checking import are_english
 from capsight.captioning.checked.model import CheckedModel
+from capsight.captioning.loading import load_pipeline
 from capsight.errors import CapsightError, PhotoError
-from capsight.io.images import open_photo
 from capsight.metrics.intervals import share
 from capsight.progress import progress_bar
 from capsight.runtime.model_folder import CHECKED, ModelFolder
@@ -49,31 +49,33 @@ def find_doubts(photos: Sequence[Path], captions: Sequence[Sequence[str]]) -> li
     """`captions` has a list for each model, with a caption for each photo."""
     if not photos:
         return [Doubts(skipped="--check is 0") for _ in captions]
-    model = CheckedModel.load(ModelFolder(CHECKED))
+    lexicon = CheckedModel.load(ModelFolder(CHECKED)).lexicon
     found = [Doubts(skipped="the captions do not look English") for _ in captions]
     english = [
         (texts, doubts)
         for texts, doubts in zip(captions, found, strict=True)
-        if are_english(texts, model.lexicon)
+        if are_english(texts, lexicon)
     ]
     if not english:
         return found
     try:
-        judge = model.judge()
+        pipeline = load_pipeline(None)
     except CapsightError as error:
         log.warning("%s", error)
         return [Doubts(skipped="the checks' model cannot be loaded") for _ in captions]
     for _, doubts in english:
-        doubts.skipped = "no photo can be read"
+        doubts.skipped = "no photo and caption can be read"
+    asked = ((photo, [texts[place] for texts, _ in english]) for place, photo in enumerate(photos))
+    checks = pipeline.checks(asked, pipeline.read)
     with progress_bar("Checks", len(photos), "photo") as bar:
-        for place, photo in enumerate(photos):
-            try:
-                image = CheckedCaptioner.fit(open_photo(photo, CheckedCaptioner.least_size))
-            except PhotoError as error:
-                log.warning("%s: %s; not checked", photo, error)
-                continue
-            seen = judge.observer.observe(image)
-            for texts, doubts in english:
-                doubts.words[photo] = judge.doubted_words(texts[place], seen)
+        for photo in photos:
+            results = [said for _, _, said in islice(checks, len(english))]
+            judged = [said.doubts or [] for said in results if not isinstance(said, PhotoError)]
+            if errors := [said for said in results if isinstance(said, PhotoError)]:
+                # For no model, since they are compared on the same photos.
+                log.warning("%s: %s; not checked", photo, errors[0])
+            else:
+                for (_, doubts), words in zip(english, judged, strict=True):
+                    doubts.words[photo] = words
             bar.update()
     return found

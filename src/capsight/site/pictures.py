@@ -64,12 +64,12 @@ class Pictures:
             try:
                 if source[:5].lower() == "data:":
                     return _embedded(source)
-                return self._of(find_file(plain(source, base), page, site))
+                return self.of(find_file(plain(source, base), page, site))
             except PhotoError as error:
                 errors.append(PhotoError(str(error)))
         return errors[0] if errors else PhotoError("it has no source")
 
-    def _of(self, file: Path) -> Picture:
+    def of(self, file: Path) -> Picture:
         if file not in self._files:
             try:
                 with file.open("rb") as content:

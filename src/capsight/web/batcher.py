@@ -20,6 +20,7 @@ class Batcher:
     def __init__(self, pipeline: Pipeline, private_text: bool) -> None:
         self._private_text = private_text  # The server's owner decides that, and no request.
         self._pipeline, self._waiting = pipeline, SimpleQueue[tuple[CaptionOptions, Job]]()
+        self.follows_prompts = pipeline.follows_prompts
         Thread(target=self._work, daemon=True).start()
 
     async def caption(self, photo: Path, options: CaptionOptions) -> Description:

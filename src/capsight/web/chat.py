@@ -1,4 +1,4 @@
-"""OpenAI's chat route, for inline images. The text of the messages is ignored."""
+"""OpenAI's chat route, for inline images."""
 
 import base64
 import json
@@ -16,6 +16,7 @@ from capsight.web.batcher import Batcher
 from capsight.web.uploads import on_disk
 
 MODEL, MOST_IMAGES = "capsight", 16
+IGNORED = "The prompt was ignored. Only a chat model, as `serve --model`, follows one, for text."
 
 
 class ImageUrl(BaseModel):
@@ -23,10 +24,12 @@ class ImageUrl(BaseModel):
 
 
 class Part(BaseModel):
+    text: str | None = None
     image_url: ImageUrl | str | None = None
 
 
 class ChatMessage(BaseModel):
+    role: str = "user"
     content: str | list[Part] | None = None
 
 
@@ -41,6 +44,23 @@ def last_images(messages: list[ChatMessage]) -> list[str]:
         if found := [part.image_url for part in parts if part.image_url]:
             return [image if isinstance(image, str) else image.url for image in found]
     return []
+
+
+def last_prompt(messages: list[ChatMessage]) -> str:
+    """The system's instructions, and the text of the user's last message."""
+    system = [message for message in messages if message.role in ("system", "developer")]
+    texts: list[str | None] = []
+    for message in [*system, *[m for m in messages if m.role == "user"][-1:]]:
+        content = message.content
+        texts += [part.text for part in content] if isinstance(content, list) else [content]
+    return "\n".join(filter(None, texts)).strip()
+
+
+def with_prompt(prompt: str, is_followed: bool) -> tuple[CaptionOptions, dict[str, str]]:
+    """And the reply's further fields. Clients store its text as a caption, so that stays clean."""
+    if prompt and not is_followed:
+        return CaptionOptions(), {"warning": IGNORED}
+    return CaptionOptions(prompt=prompt or None), {}
 
 
 async def describe_inline(
@@ -66,8 +86,9 @@ def chat_routes(batcher: Batcher) -> APIRouter:
     @routes.post("/chat/completions")
     async def complete(chat: Chat) -> Any:
         """Answers with a caption a line, for the images of the last message that has any."""
-        said = await describe_inline(batcher, last_images(chat.messages), CaptionOptions())
-        return _answer("\n".join(one.caption for one in said), bool(chat.stream))
+        options, notes = with_prompt(last_prompt(chat.messages), batcher.follows_prompts)
+        said = await describe_inline(batcher, last_images(chat.messages), options)
+        return _answer("\n".join(one.caption for one in said), bool(chat.stream), notes)
 
     return routes
 
@@ -82,8 +103,13 @@ def _inline(url: str) -> BytesIO:
         raise HTTPException(400, f"The image is not valid base64: {error}") from error
 
 
-def _answer(text: str, stream: bool) -> Any:
-    head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": MODEL}
+def _answer(text: str, stream: bool, notes: dict[str, str]) -> Any:
+    head = {
+        "id": f"chatcmpl-{secrets.token_hex(12)}",
+        "created": int(time.time()),
+        "model": MODEL,
+        **notes,
+    }
     message = {"role": "assistant", "content": text}
     choice = {"index": 0, "delta" if stream else "message": message, "finish_reason": "stop"}
     if stream:

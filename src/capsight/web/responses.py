@@ -4,15 +4,23 @@ import json
 import secrets
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
-from capsight.captioning.pipeline import CaptionOptions, Description
+from capsight.captioning.pipeline import Description
 from capsight.web.batcher import Batcher
-from capsight.web.chat import MODEL, ChatMessage, describe_inline, last_images
+from capsight.web.chat import (
+    MODEL,
+    ChatMessage,
+    describe_inline,
+    last_images,
+    last_prompt,
+    with_prompt,
+)
 
 
 class TextFormat(BaseModel):
@@ -35,6 +43,7 @@ class TextOptions(BaseModel):
 
 class ResponseRequest(BaseModel):
     input: str | list[ChatMessage]
+    instructions: str | None = None
     text: TextOptions | None = None
     stream: bool | None = False
 
@@ -46,11 +55,14 @@ def response_routes(batcher: Batcher) -> APIRouter:
     async def respond(request: ResponseRequest) -> Any:
         """Answers with a caption a line, or with one image's caption and labels as JSON."""
         as_json = bool(request.text and request.text.format and request.text.format.wants_json())
-        urls = [] if isinstance(request.input, str) else last_images(request.input)
+        urls = last_images(messages := [] if isinstance(request.input, str) else request.input)
         if as_json and len(urls) > 1:
             raise HTTPException(400, "JSON describes one image. Send them one at a time.")
-        said = await describe_inline(batcher, urls, CaptionOptions(keywords=as_json))
+        prompt = last_prompt([ChatMessage(role="system", content=request.instructions), *messages])
+        options, notes = with_prompt(prompt, batcher.follows_prompts and not as_json)
+        said = await describe_inline(batcher, urls, replace(options, keywords=as_json))
         response = _response(_as_json(said[0]) if as_json else "\n".join(s.caption for s in said))
+        response |= notes
         if not request.stream:
             return response
         events = (

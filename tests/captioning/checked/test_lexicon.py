@@ -33,7 +33,7 @@ def test_the_embeddings_are_those_of_the_text_tower_in_use(lexicon, texts):
 
 @pytest.mark.parametrize(
     ("one", "many"),
-    [("puppy", "puppies"), ("goose", "geese"), ("knife", "knives"), ("school bus", "school buses")],
+    [("puppy", "puppies"), ("goose", "geese"), ("leaf", "leaves"), ("school bus", "school buses")],
 )
 def test_a_plural_finds_its_noun(lexicon, one, many):
     assert lexicon.singular(many) == one

@@ -29,8 +29,9 @@ def test_a_detailed_caption_has_several_sentences(caption, coffee):
 def test_tags_are_a_list_after_the_prefix(caption, cat):
     first, *tags = caption(cat, style="tags", prefix="ohwx").caption.split(", ")
     assert first == "ohwx"
-    assert "cat" in tags
-    assert len(set(tags)) == len(tags)
+    assert any(re.search(CAT, tag) for tag in tags)
+    assert "close-up" in tags
+    assert len({tag.split()[-1].removesuffix("s") for tag in tags}) == len(tags) >= 6
 
 
 def test_a_context_gives_the_name(caption, cat):

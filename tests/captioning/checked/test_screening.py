@@ -31,6 +31,7 @@ def screened(observer, sign):
         ('The "Acme" icon on a wall.', "An icon on a wall"),
         ("A sign of the Harbour Bakery.", "A sign of the Harbour Bakery"),
         ("A boat on a river in Paris.", "A boat on a river"),
+        ("This is a lady with a baby.", "This is a lady with a baby"),
         ("Obama at a desk.", ""),
         ("A Christmas tree beside a TV.", "A Christmas tree beside a TV"),
         ("A fat old man in a white shirt.", "A man in a white shirt"),
@@ -65,6 +66,12 @@ def test_a_sentence_ends_before_a_phrase_and_never_inside_a_quotation():
     words = 'A dog lying on the grass, with a sign reading "Keep off the lawn"'.split()
     endings = [sentence(words[:length]).split()[-1] for length in cuts(words)]
     assert endings == ["dog.", "lying.", "grass.", "sign.", 'lawn".']
+
+
+def test_a_list_is_not_cut_before_its_and():
+    words = "A collage of a cat, a cup and a rocket on a table".split()
+    endings = [words[length - 1] for length in cuts(words)]
+    assert endings == ["collage", "cat,", "rocket", "table"]
 
 
 WORDS = st.sampled_from(

@@ -1,6 +1,9 @@
 """`--model URL`, against a server of the test's own."""
 
 import csv
+import time
+from email.utils import formatdate
+from unittest.mock import Mock
 
 import pytest
 from fastapi.testclient import TestClient
@@ -84,6 +87,8 @@ def test_a_server_that_is_not_there_is_a_wrong_call(cat, tmp_path):
         ((302, {}), 1, "status 302"),
         ((200, {"choices": []}), 3, "not in OpenAI's form"),
         (completion(""), 3, "empty"),
+        (completion("I should look for animals first", "length"), 1, "did not finish"),
+        ((429, {}, {"Retry-After": "86400"}), 1, "status 429"),
     ],
 )
 def test_only_what_may_pass_is_tried_again(server, answer, tries, cause):
@@ -91,6 +96,47 @@ def test_only_what_may_pass_is_tried_again(server, answer, tries, cause):
     with pytest.raises(PhotoError, match=cause):
         raise draft(server.url)
     assert server.paths[1:] == ["/v1/chat/completions"] * tries
+
+
+@pytest.mark.parametrize("as_date", [False, True])
+def test_it_waits_as_long_as_the_server_asks(server, monkeypatch, as_date):
+    asked = formatdate(time.time() + 20, usegmt=True) if as_date else "20"
+    answers, pauses = [(429, {}, {"Retry-After": asked}), completion("A cat.")], []
+    server.answer = lambda body: answers.pop(0)
+    monkeypatch.setattr(server_writer, "time", Mock(time=time.time, sleep=pauses.append))
+    assert draft(server.url) == "A cat."
+    assert pauses == [pytest.approx(20, abs=5)]
+
+
+def test_settings_that_a_model_refuses_are_left_out_from_then_on(server):
+    refusals = {
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "temperature": "'temperature' does not support 0 with this model.",
+        "chat_template_kwargs": "Unknown parameter: 'chat_template_kwargs'.",
+    }
+    server.answer = lambda body: next(
+        ((400, {"error": why}) for key, why in refusals.items() if key in body),
+        completion("A cat."),
+    )
+    writer, request = ServerWriter(server.url), Request("data:,", "Describe it.")
+    assert writer.write([request], 20) + writer.write([request], 20) == ["A cat."] * 2
+    assert len(server.bodies) == 5
+    assert server.bodies[-1]["max_completion_tokens"] > 1000
+    assert server.bodies[-1]["reasoning_effort"] == "none"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "<think>Look for animals first.</think>\n\nA cat.",
+        "I should look for animals first.\n</think>A cat.",
+        "Here is the alt text:\n\n**A cat.**",
+        'Alt text: "A cat."',
+    ],
+)
+def test_thoughts_and_wrappings_are_no_part_of_the_answer(server, said):
+    server.answer = lambda body: completion(said)
+    assert draft(server.url) == "A cat."
 
 
 def test_a_later_try_can_succeed(server):
@@ -152,3 +198,17 @@ def test_served_again_its_failure_is_not_blamed_on_the_photo(server, cat, tmp_pa
     failed = client.post("/caption", files={"file": photo.read_bytes()})
     assert failed.status_code == 502
     assert "cannot be read" not in failed.text
+
+
+@pytest.mark.usefixtures("_loaded")
+@pytest.mark.parametrize("route", ["chat/completions", "responses"])
+def test_a_clients_prompt_goes_to_a_chat_model_or_the_reply_says_that_it_did_not(
+    server, cat, route
+):
+    url = ServerWriter(server.url).see(cat)
+    parts = [{"text": "Name the animal."}, {"image_url": url}]
+    body = dict.fromkeys(["messages", "input"], ({"role": "user", "content": parts},))
+    for model, is_followed in ((server.url, True), ("quick", False)):
+        client = TestClient(build_app(package.load(model), lambda: None, Limits(None, 10**6, 4)))
+        assert ("warning" in client.post(f"/v1/{route}", json=body).json()) != is_followed
+    assert list(map(prompt_of, server.bodies)) == ["Name the animal."]

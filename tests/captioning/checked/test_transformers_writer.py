@@ -9,8 +9,15 @@ from PIL import Image
 from support import capsight
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from capsight.captioning.checked.transformers_writer import TransformersWriter
+from capsight.captioning.checked.model import CheckedConfig
+from capsight.captioning.checked.transformers_writer import (
+    FILES,
+    TransformersWriter,
+    image_processor,
+)
 from capsight.captioning.checked.writer import Request
+from capsight.runtime.hub import WEIGHTS, fetch_repository
+from capsight.runtime.model_folder import CHECKED, ModelFolder
 
 WORDS = "<pad> <s> </s> <unk> <image> a photo of dog horse on with Paris 42 .".split()
 TEMPLATE = "<s> <image> {{ messages[0].content[1].text }}"
@@ -80,3 +87,9 @@ def test_a_model_that_writes_nothing_of_images_is_refused(cat, tmp_path):
     cat.save(photo := tmp_path / "cat.png")
     transformers.BertConfig().save_pretrained(tmp_path / "bert")
     capsight("caption", photo, "--model", tmp_path / "bert").refused("vision-language model")
+
+
+def test_a_model_that_also_takes_videos_needs_no_torchvision(cat):
+    name = ModelFolder(CHECKED).config(CheckedConfig).writer
+    processor = image_processor(fetch_repository(name, [f for f in FILES if f != WEIGHTS]))
+    assert "pixel_values" in processor(text=["<image>"], images=[[cat]], do_image_splitting=False)

@@ -68,9 +68,22 @@ def test_what_is_false_or_unknowable_goes_and_the_subject_stays(checked, cat, wo
     assert not re.search(false, caption)
 
 
-def test_what_is_true_stays(checked, coffee):
-    text = "A cup of coffee is on a saucer with a spoon."
-    assert checked(coffee, text).caption.startswith("A cup of coffee is on a saucer")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "A cup of coffee is on a saucer with a spoon.",
+        "This is some coffee sitting on top of a wooden table.",
+    ],
+)
+def test_what_is_true_comes_through_whole(checked, coffee, text):
+    assert checked(coffee, text).caption == text
+
+
+def test_another_writers_tags_are_checked_too(checked, cat):
+    tags = checked(cat, "Cat, whiskers, surfboard, Felix, cats", style="tags").caption.split(", ")
+    assert "whiskers" in tags
+    assert sum(tag.endswith(("cat", "cats")) for tag in tags) == 1
+    assert not {"surfboard", "felix"} & set(tags)
 
 
 @pytest.mark.parametrize(

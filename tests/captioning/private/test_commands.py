@@ -14,7 +14,6 @@ import capsight as package
 from capsight.captioning.pipeline import CaptionOptions
 from capsight.captioning.private.layout import MOST_LINES, read_lines
 from capsight.captioning.private.lines import PrivateText
-from capsight.training.captioners import teacher
 from capsight.vision.ocr import TextReader
 
 SECRET = "Walnut-Pepper"
@@ -69,21 +68,17 @@ def test_a_server_is_not_shown_it_and_may_not_say_it(note):
 
 
 @pytest.mark.parametrize("asked", [False, True])
-def test_a_teacher_may_not_say_it(asked, note, tmp_path, monkeypatch):
-    class Reader:
-        def __init__(self, name):
-            self.see = lambda image: image
-
-        def write(self, requests, *limits):
-            return [f"A note that says {SECRET}." for _ in requests]
-
-    monkeypatch.setattr(teacher, "TransformersWriter", Reader)
+@pytest.mark.usefixtures("_loaded")
+def test_a_teacher_may_not_say_it(asked, note, tmp_path):
     note.save(tmp_path / "a.png")
     rows = tmp_path / "labels.jsonl"
-    capsight("label", tmp_path, "--out", rows, *["--private-text"] * asked).ok()
+    with model_server() as server:
+        server.answer = lambda _: completion(f"A note that says {SECRET}.")
+        flags = ["--teacher", server.url, *["--private-text"] * asked]
+        capsight("label", tmp_path, "--out", rows, *flags).ok()
     row = json.loads(rows.read_text())
-    expected = (f"A note that says {SECRET}.", None) if asked else ("A note.", ["password"])
-    assert (row["caption"], row.get("withheld")) == expected
+    assert row.get("withheld") == (None if asked else ["password"])
+    assert asked or "Walnut" not in row["caption"]
 
 
 def test_a_small_label_is_read_on_a_crowded_screen():

@@ -16,7 +16,7 @@ from capsight.archive.review.photos import Photo, id_of, printable
 from capsight.archive.search import Draft
 from capsight.archive.store import Places, Store, Stored, StoreOptions
 from capsight.archive.store.text import common_triggers
-from capsight.archive.words import Review
+from capsight.archive.words import Rating, Review
 from capsight.errors import CapsightError
 
 T = TypeVar("T")
@@ -79,6 +79,10 @@ class Album:
     ) -> None:
         if photo := self.photos.get(key):
             self._publish(replace(photo, draft=draft, error=printable(error), withheld=withheld))
+
+    def add_rating(self, key: str, text: str, rating: Rating | None) -> None:
+        if photo := self.photos.get(key):
+            self._publish(replace(photo, verified=(text, rating)))
 
     def save(
         self, key: str, version: str, text: str, checked: bool, action: str, folders: Folders

@@ -1,4 +1,4 @@
-"""Drafts captions in the background, first for the photos that the user is looking at."""
+"""Drafts and verifies captions in the background, first for the photos in view."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -10,6 +10,7 @@ from threading import Event, Lock, Thread
 from capsight.archive.review.album import Album
 from capsight.archive.review.photos import Photo, printable
 from capsight.archive.search import Draft
+from capsight.archive.words import Rating
 from capsight.captioning.pipeline import CaptionOptions, Description, Pipeline
 from capsight.errors import CapsightError, PhotoError
 
@@ -31,11 +32,11 @@ class Drafter:
         self._loading, self._wanted = Lock(), list[str]()
         self._awake, self._stopped = Event(), Event()
         self._thread = Thread(target=self._work, daemon=True)
-        self._rates = False
+        self._verifies = self._redrafts = False
         self.error = ""  # Why there are no more drafts.
 
     def pipeline(self) -> Pipeline:
-        """Loaded when first needed, since a folder that has its captions needs no model."""
+        """Loaded when first needed, since a folder whose captions are rated needs no model."""
         with self._loading:
             self._pipeline = self._pipeline or self._load()
             return self._pipeline
@@ -48,9 +49,9 @@ class Drafter:
     def is_loading(self) -> bool:
         return self._loading.locked()
 
-    def start(self, rates: bool) -> None:
-        """With `rates`, it then describes again what Capsight captioned, for the confidence."""
-        self._rates = rates
+    def start(self, verifies: bool) -> None:
+        """A model with no verifier rates its own captions alone, by describing the photos again."""
+        self._verifies, self._redrafts = verifies, not verifies
         self._thread.start()
 
     def stop(self) -> None:
@@ -71,21 +72,38 @@ class Drafter:
     def _work(self) -> None:
         while not self._stopped.is_set():
             self._awake.clear()
-            if self.error or not (photos := self._next()):
+            drafts, stored = self._next()
+            if self.error or not (drafts or stored):
                 self._awake.wait()
                 continue
             try:
-                self._draft(photos)
+                if drafts:
+                    self._draft(drafts)
+                else:
+                    self._verify(*stored)
             except Exception as error:  # The page must hear of it, and editing must go on.
                 self.error = printable(error) or repr(error)
                 log.warning("No more drafts: %s", self.error)
 
-    def _next(self) -> list[Photo]:
+    def _next(self) -> tuple[list[Photo], list[Photo]]:
+        """To be drafted, and else one to be verified."""
         photos = self._album.photos
         ordered = [*filter(None, map(photos.get, self._wanted)), *list(photos.values())]
         waiting = (photo for photo in ordered if photo.is_waiting)
-        unrated = (photo for photo in ordered if self._rates and photo.is_unrated)
-        return list({p.id: p for p in islice(chain(waiting, unrated), AT_ONCE)}.values())
+        unrated = (photo for photo in ordered if self._redrafts and photo.is_unrated)
+        unverified = (photo for photo in ordered if self._verifies and photo.is_unverified)
+        drafts = {photo.id: photo for photo in islice(chain(waiting, unrated), AT_ONCE)}
+        return list(drafts.values()), list(islice(unverified, not drafts))
+
+    def _verify(self, photo: Photo) -> None:
+        pipeline, text, rating = self.pipeline(), photo.stored.text, None
+        if pipeline.checker and self._album.holds(photo):
+            [found] = pipeline.check(photo.path, text)
+            rating = (
+                None if found.confidence is None else Rating(found.confidence, found.doubts or [])
+            )
+        if not self._stopped.is_set():
+            self._album.run(partial(self._album.add_rating, photo.id, text, rating))
 
     def _draft(self, photos: list[Photo]) -> None:
         pipeline = self.pipeline()

@@ -23,6 +23,7 @@ class Photo:
     files: tuple[str, ...] = ()  # The names of those to which an edit goes.
     draft: Draft | None = None  # By this run's model and options.
     earlier: tuple[Draft, ...] = ()  # By any others. They only rate a caption that stands.
+    verified: tuple[str, Rating | None] = "", None  # A stored text, and the verifier's view of it.
     withheld: Sequence[str] = ()  # The kinds of private text that this run's draft left out.
     error: str = ""
     revision: int = 0
@@ -46,6 +47,13 @@ class Photo:
         is_models = self.stored.author is Author.MODEL and not self.shown("").rating
         return is_models and not (self.draft or self.error)
 
+    @property
+    def is_unverified(self) -> bool:
+        is_open = self.stored.review is not Review.CHECKED and not self.error
+        return (
+            is_open and self.stored.text not in ("", self.verified[0]) and not self.shown("").rating
+        )
+
     def shown(self, trigger: str) -> Stored:
         """What is stored, or else the draft, with its rating while it is not checked."""
         stored = self.stored
@@ -54,7 +62,8 @@ class Photo:
             stored = replace(stored, text=text, author=Author.MODEL)
         drafts = filter(None, [self.draft, *self.earlier])
         ratings = (Rating(d.confidence, d.doubts) for d in drafts if d.caption in stored.text)
-        rating = stored.rating or next(ratings, None)
+        verified = self.verified[1] if self.verified[0] == stored.text else None
+        rating = stored.rating or next(ratings, verified)
         return replace(stored, rating=None if stored.review is Review.CHECKED else rating)
 
     def row(self, trigger: str) -> dict[str, Any]:

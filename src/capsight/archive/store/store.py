@@ -102,6 +102,11 @@ class Store:
     def read(self, photo: Path) -> Stored:
         return self._stored(photo, *self._both(photo))
 
+    def xmp_texts(self, photo: Path) -> list[str]:
+        """The alt text and the description, whoever wrote them and wherever they lie."""
+        xmp = self._xmp(photo)
+        return list(dict.fromkeys(filter(None, [xmp.caption, *xmp.persons_texts])))
+
     def targets(self, photo: Path, places: Places) -> list[Path]:
         """The files to which a caption for these places goes."""
         xmp = xmp_files(photo, self._names(photo.parent), places.xmp) if places.xmp else []

@@ -71,8 +71,12 @@ class PhotoXmp:
     @property
     def persons_text(self) -> str:
         """A description or alt text from another program, which always stays."""
+        return "".join(self.persons_texts[:1])
+
+    @property
+    def persons_texts(self) -> list[str]:
         theirs = filter(None, map(self.held.persons, reversed(fields.TEXT_FIELDS)))
-        return next((items[0].text.strip() for items in theirs), "")
+        return [items[0].text.strip() for items in theirs]
 
     @property
     def place(self) -> XmpPlace | None:

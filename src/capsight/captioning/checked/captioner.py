@@ -1,6 +1,7 @@
 """Observes a batch of images, has their captions written and verified, and reports on them."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,30 +9,32 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from capsight.captioning.checked.checking import checked
+from capsight.captioning.checked.drafting import BEAMS, lead_of
 from capsight.captioning.checked.grammar import article, sentence
-from capsight.captioning.checked.keywords import listed_keywords, own_keywords
+from capsight.captioning.checked.language_model import Adapter, Context, Floats
 from capsight.captioning.checked.observer import Observation, Observer
-from capsight.captioning.checked.prompts import DETAILED, ONE_SENTENCE, SHORT, prompt_of
-from capsight.captioning.checked.smolvlm import SmolVlm
+from capsight.captioning.checked.prompts import SHORT, prompt_of
+from capsight.captioning.checked.smolvlm import Answers, SmolVlm
+from capsight.captioning.checked.tagging import (
+    TagList,
+    keywords_of,
+    listed_keywords,
+    tag_list,
+    verified_tags,
+)
 from capsight.captioning.checked.text_blocks import in_reading_order
-from capsight.captioning.checked.verifier import Verifier
-from capsight.captioning.checked.wording import MORE_SENTENCES, Caption, Composer, lead_of
-from capsight.captioning.checked.writer import Request, Writer
+from capsight.captioning.checked.verifier import Candidate, Verifier
+from capsight.captioning.checked.wording import MORE_SENTENCES, Caption, Composer
+from capsight.captioning.checked.writer import Writer, foreign_answers, foreign_prompt, translated
 from capsight.captioning.pipeline import CaptionOptions, Describer, Description
 from capsight.captioning.private.lines import PrivateText
 from capsight.captioning.search import SearchOptions, different
 from capsight.errors import CapsightError, PhotoError
-from capsight.vision.dual_encoder import TextEncoder
 from capsight.vision.ocr import TextLine
 
 MOST_PIXELS = 2_000_000  # Small print stays legible.
-TOKENS_A_SENTENCE, LONGEST_TEXT = 40, 2000  # Of a user's prompt or context, in characters.
-AT_ONCE = 8  # Another writer's drafts.
-TRANSLATE = (
-    "Translate this caption into the language {}. Leave quoted text as it is. "
-    "Answer with the translation alone.\n\n{}"
-)
-Tagger = Callable[[Observation, Caption], list[str]]
+LONGEST_TEXT = 2000  # Of a user's prompt or context, in characters.
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class CheckedCaptioner:
     verifier: Verifier
     backbone: str  # The name of the observer's smaller SigLIP.
     writer: Writer | None = None
+    adapter: Adapter | None = None  # A user's own, with which `model` writes.
     least_size: int = 736
     threads: None = None  # Each graph takes all the cores.
 
@@ -59,12 +63,21 @@ class CheckedCaptioner:
                 f"This model writes English alone, not {options.language}. "
                 "Give a multilingual model, or a server that runs one, as --model."
             )
-        tagger: Tagger = own_keywords
-        if options.keywords and not isinstance(options.keywords, bool):
-            words = list(options.keywords)
-            vectors = TextEncoder(self.backbone)([f"a photo of a {w}." for w in words])
-            tagger = lambda seen, _: listed_keywords(seen, words, vectors)  # noqa: E731
-        return partial(self._describe, replace(options, prefix=options.prefix.strip()), tagger)
+        listed = [] if isinstance(options.keywords, bool) else list(options.keywords)
+        vectors = self.verifier.texts([f"a photo of a {w}." for w in listed]) if listed else None
+        return partial(self._describe, replace(options, prefix=options.prefix.strip()), vectors)
+
+    def check(self, image: Image.Image, captions: Sequence[str]) -> list[Description | PhotoError]:
+        seen, results = self.observer.observe(image), list[Description | PhotoError]()
+        context = self.model.ask(self.model.see(image), prompt_of(seen))
+        for text in captions:
+            try:
+                found = checked(text, seen, self._answers(context), self.verifier)
+            except PhotoError as error:
+                results.append(error)
+                continue
+            results.append(Description(text, round(found.truth, 4), doubts=found.doubts or None))
+        return results
 
     def word_scores(
         self, images: Sequence[Image.Image], caption: str
@@ -72,10 +85,7 @@ class CheckedCaptioner:
         def scores(image: Image.Image) -> Sequence[float]:
             if self.writer:
                 return self.writer.word_scores(image, SHORT, words)
-            context = self.model.ask(self.model.see(image), SHORT)
-            [read] = self.model.answers(context, self.verifier.examiner.tuning.adapter).read(
-                [words]
-            )
+            [read] = self._answers(self.model.ask(self.model.see(image), SHORT)).read([words])
             return read.chances.tolist()
 
         words = [word.strip('",.;:()') for word in caption.split()]
@@ -83,19 +93,18 @@ class CheckedCaptioner:
         return words, np.array(list(map(scores, images)), np.float32)
 
     def _describe(
-        self, options: CaptionOptions, tagger: Tagger, images: Sequence[Image.Image]
+        self, options: CaptionOptions, vectors: Floats | None, images: Sequence[Image.Image]
     ) -> list[Description | PhotoError]:
         observed = [self.observer.observe(image) for image in images]
         private = [PrivateText.among(() if options.private_text else s.lines) for s in observed]
         # A writer gets neither the private words nor their pixels.
         shown = [found.painted_over(image) for found, image in zip(private, images, strict=True)]
         results: list[Description | PhotoError] = []
-        for whole, found, image, foreign in zip(
-            observed, private, shown, self._foreign_answers(shown, options), strict=True
-        ):
+        answers = foreign_answers(self.writer, shown, options)
+        for whole, found, image, foreign in zip(observed, private, shown, answers, strict=True):
             seen = replace(whole, lines=list(found.public)) if found.kinds else whole
             try:
-                said = self._description(image, seen, foreign, options, tagger)
+                said = self._description(image, seen, foreign, options, vectors)
             except PhotoError as error:
                 results.append(error)
                 continue
@@ -109,84 +118,70 @@ class CheckedCaptioner:
         seen: Observation,
         foreign: Sequence[str | PhotoError],
         options: CaptionOptions,
-        tagger: Tagger,
+        vectors: Floats | None,
     ) -> Description:
+        """`vectors` are those of the user's own keywords."""
         if foreign and isinstance(foreign[0], PhotoError):
             raise foreign[0]
-        captions = self._captions(image, seen, [t for t in foreign if isinstance(t, str)], options)
-        texts = [
-            _tags(tagger(seen, caption), seen, options) if options.style == "tags" else caption.text
-            for caption in captions
-        ]
-        if options.translated:  # The verifier knows English, so it comes first.
-            texts = self._translated(image, texts, options)
-        best = captions[0]
+        drafts = [text for text in foreign if isinstance(text, str)]
+        captions, tags = self._written(image, seen, drafts, options)
+        best, keywords = captions[0], keywords_of(tags, captions[0].text)
+        if vectors is not None and not isinstance(options.keywords, bool):
+            keywords = listed_keywords(seen, options.keywords, vectors)
+        if options.style == "tags":
+            listed = [" ".join(tag.words) for tag in tags] if vectors is None else keywords
+            captions = [best := TagList(tag_list(listed, seen, options), tuple(tags))]
+        texts = [caption.text for caption in captions]
+        if self.writer and options.translated:  # The verifier knows English, so it comes first.
+            texts = translated(self.writer, image, texts, options)
         return Description(
             texts[0],
             round(best.confidence, 4),
             different(texts, options.count)[1:] if options.count > 1 else None,
-            tagger(seen, best) if options.keywords else None,
+            keywords if options.keywords else None,
             seen.embedding,
-            doubts=[w for w in best.doubts if options.translated or w in texts[0]] or None,
+            doubts=best.doubts or None,
             backbone=self.backbone,
         )
 
-    def _captions(
+    def _written(
         self, image: Image.Image, seen: Observation, foreign: list[str], options: CaptionOptions
-    ) -> list[Caption]:
+    ) -> tuple[list[Caption], list[Candidate]]:
+        """The captions and the tags, as far as they are asked for."""
         if seen.emptiness:
-            words = f"{article(seen.emptiness)} {seen.emptiness}".split()
-            room = (options.max_words or LONGEST_TEXT) - len(options.prefix.split())
-            text = sentence(words[-room:])
-            return [Caption(f"{options.prefix} {text}" if options.prefix else text.capitalize())]
+            return [_of_nothing(seen.emptiness, options)], []
         embeddings = self.model.see(image)
-        if options.prompt and not self.writer:  # The tuned writer follows one prompt alone.
-            plain = self.model.answers(self.model.ask(embeddings, _foreign_prompt(options)))
-            [foreign] = plain.write([(lead_of(options.prefix).split(), options.beams or 2)])
         context = self.model.ask(embeddings, prompt_of(seen, options.context))
-        answers = self.model.answers(context, self.verifier.examiner.tuning.adapter)
-        return Composer(seen, answers, self.verifier, options).captions(foreign)
+        if options.prompt and not self.writer:  # A tuned writer follows one prompt alone.
+            asked = self.model.ask(embeddings, foreign_prompt(options))
+            foreign = _paragraphs(self.model.answers(asked), options)
+        elif self.adapter:
+            foreign = _paragraphs(self.model.answers(context, self.adapter), options)
+        answers = self._answers(context)
+        if options.style == "tags":
+            offered = re.split(r"[,;\n]", foreign[0]) if foreign and self.writer else []
+            return [Caption("")], verified_tags(answers, seen, self.verifier, offered)
+        tags = verified_tags(answers, seen, self.verifier) if options.keywords is True else []
+        return Composer(seen, answers, self.verifier, options).captions(foreign), tags
 
-    def _foreign_answers(
-        self, images: Sequence[Image.Image], options: CaptionOptions
-    ) -> list[list[str | PhotoError]]:
-        """For each image, one for each seed."""
-        if not self.writer:
-            return [[] for _ in images]
-        shown, prompt = list(map(self.writer.see, images)), _foreign_prompt(options)
-        requests = [
-            Request(image, prompt, lead_of(options.prefix), seed)
-            for seed in range(max(options.beams or 1, 2 * options.count - 1))
-            for image in shown
-        ]
-        most = TOKENS_A_SENTENCE * (1 + MORE_SENTENCES * (options.style == "detailed"))
-        batches = (requests[start : start + AT_ONCE] for start in range(0, len(requests), AT_ONCE))
-        answers = [answer for batch in batches for answer in self.writer.write(batch, most)]
-        return [answers[place :: len(images)] for place in range(len(images))]
-
-    def _translated(
-        self, image: Image.Image, texts: list[str], options: CaptionOptions
-    ) -> list[str]:
-        assert self.writer
-        shown, translations = self.writer.see(image), []
-        requests = [Request(shown, TRANSLATE.format(options.language, text)) for text in texts]
-        for answer in self.writer.write(requests, 12 * TOKENS_A_SENTENCE):
-            if isinstance(answer, PhotoError):
-                raise answer
-            translations.append(" ".join(answer.split()))
-        return translations
+    def _answers(self, context: Context) -> Answers:
+        return self.model.answers(context, self.verifier.examiner.tuning.adapter)
 
 
-def _foreign_prompt(options: CaptionOptions) -> str:
-    prompt = options.prompt or (DETAILED if options.style == "detailed" else ONE_SENTENCE)
-    return f"{options.context.rstrip('.')}. {prompt}" if options.context else prompt
+def _of_nothing(emptiness: str, options: CaptionOptions) -> Caption:
+    room = (options.max_words or LONGEST_TEXT) - len(options.prefix.split())
+    text = sentence(f"{article(emptiness)} {emptiness}".split()[-room:])
+    return Caption(f"{options.prefix} {text}" if options.prefix else text.capitalize())
 
 
-def _tags(keywords: list[str], seen: Observation, options: CaptionOptions) -> str:
-    tags = [*filter(None, [options.prefix.rstrip(",")]), *keywords] or [seen.emptiness or seen.kind]
-    while len(tags) > 1 and len(" ".join(tags).split()) > (options.max_words or np.inf):
-        tags.pop()
-    return ", ".join(tags)
+def _paragraphs(answers: Answers, options: CaptionOptions) -> list[str]:
+    """What follows the prefix. For a detailed caption, the first goes on to the writer's end."""
+    lead = lead_of(options.prefix)
+    [texts] = answers.write([(lead.split(), max(options.beams or BEAMS, options.count))])
+    for _ in range(MORE_SENTENCES if options.style == "detailed" else 0):
+        [[following]] = answers.write([(f"{lead}{texts[0]}".split(), 1)])
+        texts[0] += following
+    return texts
 
 
 def _text(lines: Sequence[TextLine]) -> str | None:

@@ -16,6 +16,14 @@ LINKS = frozenset(
     "seen held shown".split()
 )
 FUNCTION_WORDS = DETERMINERS | LINKS
+PRONOUNS = frozenset(
+    "this that these those it i we he she they you my our your here there one someone".split()
+)
+# "A diagram" of "a diagram of a pump" is still a caption, and "a row" of "a row of boats" is none.
+KINDS = frozenset(
+    "screenshot diagram chart graph plot map drawing illustration cartoon painting logo icon "
+    "collage scan table banner".split()
+)
 _WORD_FOR_WORD = re.compile(r"[\w'’-]+")
 
 
@@ -41,11 +49,20 @@ def cuts(words: Words) -> list[int]:
         is_open = "".join(words[:length]).count('"') % 2
         if is_open or (last.rstrip(",").lower() in FUNCTION_WORDS and following):
             continue
+        is_listing = following == "and" or (following and last.endswith(","))
+        if is_listing and _lacks_its_and(words[:length]):
+            continue
         opens_phrase = following in LINKS - {"of"} or following.endswith(("ing", "ed"))
-        names_kind = following == "of" and words[0] in ("A", "An") and length <= 3
+        names_kind = following == "of" and last in KINDS and length <= 3
         if not following or opens_phrase or names_kind or last.endswith((",", ";")):
             found.append(length)
     return found
+
+
+def _lacks_its_and(words: Words) -> bool:
+    """As "a cat, a dog" does, cut from "a cat, a dog and a bird"."""
+    unquoted = re.sub(r'"[^"]*"', "x", " ".join(words)).rstrip(",")
+    return bool(re.search(r", (an?|the|some|two|x)\b(?!.* (and|or) )[^,]*$", unquoted))
 
 
 def sentence(words: Words) -> str:

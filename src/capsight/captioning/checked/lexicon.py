@@ -57,6 +57,8 @@ class Lexicon:
         if last.endswith("s") and not last.endswith(("ss", "us", "is")):
             forms[:0] = [last[:-2]] if last.endswith("sses") else []
             forms[-1:] = [last[:-1], last.removesuffix("es"), f"{last[:-3]}y", *forms[-1:]]
+        if last.endswith("ves"):  # "Leaves" are no "leave", though "soles" are no "sol" either.
+            forms.insert(0, self.tables.plurals.get(last, last[:-1]))
         nouns = (" ".join([*first, form]) for form in forms)
         return next(filter(self._is_noun, nouns), " ".join([*first, last]))
 
@@ -76,6 +78,9 @@ class Lexicon:
     def is_word(self, word: str) -> bool:
         """Whether it is in common use, in lower case."""
         return not self.tables.classes.keys().isdisjoint([word, self.singular(word)])
+
+    def is_mostly_noun(self, word: str) -> bool:
+        return self.tables.classes.get(word, "").startswith("N")
 
     def is_adjective(self, word: str) -> bool:
         return "A" in self.tables.classes.get(word, "")

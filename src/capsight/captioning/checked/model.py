@@ -3,11 +3,12 @@
 The folder holds the lexicon. What `recipes/writer` fits lies in a folder each inside it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 from capsight.captioning.checked.captioner import CheckedCaptioner
-from capsight.captioning.checked.judging import Judge
 from capsight.captioning.checked.lexicon import LEXICON, Lexicon, Tables
 from capsight.captioning.checked.observer import Kinds, Observer
 from capsight.captioning.checked.smolvlm import SmolVlm
@@ -17,7 +18,8 @@ from capsight.captioning.checked.verifier import Examiner, Verifier, VerifierCon
 from capsight.captioning.checked.writer import Writer
 from capsight.runtime.model_folder import ModelConfig, ModelFolder
 from capsight.runtime.sessions import thread_count
-from capsight.vision.dual_encoder import ImageEncoder
+from capsight.vision.dual_encoder import ImageEncoder, TextEncoder
+from capsight.vision.embeddings import Floats
 from capsight.vision.ocr import TextReader
 
 KINDS, PROBES, TUNING, VERIFIER = "kinds", "probes", "writer", "verifier"
@@ -45,14 +47,20 @@ class CheckedModel:
         return ModelFolder(self.folder.path / name)
 
     def captioner(self, model: SmolVlm, writer: Writer | None, fast: bool) -> CheckedCaptioner:
-        examiner = Examiner(Tuning.load(self.part(TUNING)), self.support())
-        verifier = Verifier(self.part(VERIFIER).config(VerifierConfig), examiner)
-        return CheckedCaptioner(self.observer(fast), model, verifier, self.config.backbone, writer)
+        observer, backbone = self.observer(fast), self.config.backbone
+        return CheckedCaptioner(observer, model, self.verifier(), backbone, writer)
 
-    def judge(self) -> Judge:
-        return Judge(
-            self.observer(True), self.support(), self.part(VERIFIER).config(VerifierConfig)
-        )
+    def verifier(self) -> Verifier:
+        examiner = Examiner(Tuning.load(self.part(TUNING)), self.support())
+        return Verifier(self.part(VERIFIER).config(VerifierConfig), examiner, self.embedded)
+
+    def embedded(self, texts: Sequence[str]) -> Floats:
+        """The default captions need no text tower, so it is fetched at first use."""
+        return self._texts(texts)
+
+    @cached_property
+    def _texts(self) -> TextEncoder:
+        return TextEncoder(self.config.backbone)
 
     def observer(self, fast: bool) -> Observer:
         kinds, reader = Kinds.load(self.part(KINDS)), TextReader(thread_count())

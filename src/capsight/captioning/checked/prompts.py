@@ -7,7 +7,13 @@ from capsight.vision.embeddings import dots
 
 SHORT = "Write a short caption."
 # Any other writer is asked plainly.
-ONE_SENTENCE, DETAILED = "Describe this image in one sentence.", "Describe this image in detail."
+OF_STYLES = {
+    "alt": "Describe this image in one short sentence, as alt text. Say only what is visible.",
+    "detailed": "Describe this image in a paragraph of short sentences: the subject, the setting, "
+    "the framing, the angle, the light, the medium, and any watermark. Say only what is visible.",
+    "tags": "List up to 20 short tags for this image, parted by commas: things, actions, colours, "
+    "the setting, the framing, the light and the medium. Answer with the list alone.",
+}
 SURE, LIKELY = 0.7, 0.35  # The least chances of the names in these lines.
 HEADING = 0.85  # A block is marked as one if its type has this share of the largest's size.
 

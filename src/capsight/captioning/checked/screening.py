@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from capsight.captioning.checked.grammar import (
     FUNCTION_WORDS,
     LINKS,
+    PRONOUNS,
     Words,
     article,
     cuts,
@@ -27,11 +28,13 @@ PEOPLE = frozenset(
     "surfer skater skateboarder snowboarder cyclist motorcyclist rider driver swimmer runner hiker "
     "climber diver golfer goalkeeper umpire athlete dancer singer musician performer presenter "
     "teacher student worker farmer chef soldier firefighter officer astronaut passenger shopper "
-    "spectator onlooker protester bride catcher photographer artist vendor".split()
+    "spectator onlooker protester bride catcher photographer artist vendor "
+    "lady guy baby teenager boarder bicyclist tourist lifeguard batter pitcher groom".split()
 )
 OF_PEOPLE = frozenset(
     "young little small smiling bearded seated cartoon distant other few more large one two three "
-    "four five six tennis baseball soccer football basketball hockey police construction".split()
+    "four five six seven eight nine ten multiple adult teenage tennis baseball soccer football "
+    "basketball hockey police construction".split()
 )
 # The lexicon knows these as people alone.
 ALSO_THINGS = frozenset(
@@ -60,11 +63,23 @@ class Screen:
             end = max((cut for cut in cuts(words) if cut < end), default=0)
         return words[:end]
 
+    def allows_tag(self, tag: str) -> bool:
+        """A tag is in lower case, so a name is told by being no word."""
+        words, lexicon = tag.split(), self.seen.lexicon
+        parts = re.findall(r"[^\W\d_]+", tag)
+        is_known = all(
+            p in FUNCTION_WORDS or lexicon.is_word(p) or self._is_written(p) for p in parts
+        )
+        return (is_known or bool(lexicon.covered(tag))) and self(["a", *words])[1:] == words
+
+    def _is_written(self, word: str) -> bool:
+        return any(word in map(plain, line.text.split()) for line in self.seen.lines)
+
     def _mended(self, found: re.Match[str]) -> str:
         determiner, quotation, closing, following = found.groups("")
         if closing and (read := as_read(quotation, self.seen.blocks)):
             return f'{determiner} "{read}"{following}'.lstrip()
-        if determiner and self.seen.lexicon.tables.classes.get(following.strip(), "")[:1] == "N":
+        if determiner and self.seen.lexicon.is_mostly_noun(following.strip()):
             one = article(following.strip())  # 'The "Acme" logo' is still a logo.
             return (one.capitalize() if determiner.istitle() else one) + following
         return "?"
@@ -77,9 +92,8 @@ class Screen:
             return False
         if word.islower() and re.fullmatch(r"[^\W\d_]+(['’-][^\W\d_]*)*[,;]?", word):
             return True
-        written = (plain(part) for line in self.seen.lines for part in line.text.split())
-        is_common = place == 0 and (bare in FUNCTION_WORDS or lexicon.is_word(bare))
-        return is_common or lexicon.is_proper(word.rstrip(",;")) or bare in written
+        is_common = place == 0 and (bare in FUNCTION_WORDS | PRONOUNS or lexicon.is_word(bare))
+        return is_common or lexicon.is_proper(word.rstrip(",;")) or self._is_written(bare)
 
     def _labels_a_person(self, words: Words, place: int) -> bool:
         lexicon = self.seen.lexicon

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from http.client import HTTPException
 from io import BytesIO
 from typing import Any, TypeVar
@@ -19,14 +20,16 @@ from urllib.request import Request as HttpRequest
 from PIL.Image import Image
 from pydantic import BaseModel, Field, ValidationError
 
-from capsight.captioning.checked.writer import TEMPERATURE, Request
+from capsight.captioning.checked.writer import TEMPERATURE, Request, answer_in
 from capsight.errors import CapsightError, WriterError
 
 KEY, TIMEOUT = "CAPSIGHT_SERVER_KEY", "CAPSIGHT_SERVER_TIMEOUT"
 DEFAULT_TIMEOUT, LONGEST_TIMEOUT = 120, 86_400  # Seconds.
 PAUSES, AT_ONCE = (1, 4), 2  # Seconds before each further try; requests.
 LARGEST_SIDE, LONGEST_ANSWER = 1024, 10**7  # Pixels; bytes.
+LONGEST_PAUSE, THINKING_TOKENS = 600, 2048  # That a server may ask for; where it cannot be off.
 CHAT = "chat/completions"
+LIMITS = "max_tokens", "max_completion_tokens"  # The second is sent where the first is refused.
 Answer = TypeVar("Answer", bound=BaseModel)
 
 
@@ -44,6 +47,7 @@ class _Message(BaseModel):
 
 class _Choice(BaseModel):
     message: _Message
+    finish_reason: str | None = None
 
 
 class _Completion(BaseModel):
@@ -66,6 +70,7 @@ class ServerWriter:
         self._root = address.rstrip("/").removesuffix(f"/{CHAT}")
         self._opener = build_opener(_NoRedirects, ProxyHandler({}))
         self._timeout, self._headers = _timeout(), _headers()
+        self._refused: set[str] = set()  # The settings that this server has objected to.
         try:
             self._root += "" if urlsplit(self._root).path else "/v1"
             names = [model.id for model in self._send("models", None, _Models).data or []]
@@ -102,27 +107,39 @@ class ServerWriter:
             {"type": "image_url", "image_url": {"url": request.image}},
             {"type": "text", "text": request.prompt + begin},
         ]
-        body = {
-            "model": self._model,
-            "messages": [{"role": "user", "content": parts}],
-            "max_tokens": most_tokens + len(request.lead) // 3,
+        settings = {
+            **dict.fromkeys(LIMITS, most_tokens + THINKING_TOKENS),
             "temperature": TEMPERATURE if request.seed else 0,
             "seed": request.seed,
+            "reasoning_effort": "none",  # Ollama's switch for thinking,
+            "chat_template_kwargs": {"enable_thinking": False},  # and llama.cpp's and vLLM's.
         }
+        chat = {"model": self._model, "messages": [{"role": "user", "content": parts}]}
         pauses = list(PAUSES)
         while True:
+            sent = {key: value for key, value in settings.items() if key not in self._refused}
+            if LIMITS[0] in sent:
+                sent.pop(LIMITS[1], None)
             try:
-                text = self._send(CHAT, body, _Completion).choices[0].message.content or ""
-                if not text.strip():
-                    raise ValueError(
-                        "its answer is empty. If the model thinks first, turn that off"
-                    )
-                return _after(request.lead, text)
+                [choice, *_] = self._send(CHAT, chat | sent, _Completion).choices
+                if choice.finish_reason == "length":  # It may be thoughts with no tag before them.
+                    return self._failure(f"it did not finish in {settings[LIMITS[0]]} tokens")
+                if text := answer_in(choice.message.content or ""):
+                    return _after(request.lead, text)
+                raise ValueError("its answer is empty")
             except (OSError, ValueError, HTTPException) as error:
-                refused = isinstance(error, HTTPError) and error.code < 500 and error.code != 429
-                if refused or not pauses:
-                    return WriterError(f"{self._root} wrote no caption: {_cause(error)}")
-            time.sleep(pauses.pop(0))
+                cause, status = _cause(error), getattr(error, "code", 500)
+                if status in (400, 422) and (named := [key for key in sent if key in cause]):
+                    self._refused.update(named)
+                    continue
+                pause = _asked_pause(error) or (pauses[0] if pauses else 0)
+                if (status < 500 and status != 429) or not pauses or pause > LONGEST_PAUSE:
+                    return self._failure(cause)
+            del pauses[0]
+            time.sleep(pause)
+
+    def _failure(self, cause: str) -> WriterError:
+        return WriterError(f"{self._root} wrote no caption: {cause}")
 
     def _send(self, route: str, body: object, shape: type[Answer]) -> Answer:
         content = None if body is None else json.dumps(body).encode()
@@ -148,6 +165,19 @@ def _headers() -> dict[str, str]:
     )
 
 
+def _asked_pause(error: Exception) -> float:
+    """In seconds, from `Retry-After`, which may also be a date."""
+    asked = error.headers.get("Retry-After", "").strip() if isinstance(error, HTTPError) else ""
+    with suppress(ValueError):
+        is_seconds = re.fullmatch(r"\d+(\.\d+)?", asked)
+        return (
+            float(asked)
+            if is_seconds
+            else max(0, parsedate_to_datetime(asked).timestamp() - time.time())
+        )
+    return 0
+
+
 def _after(lead: str, text: str) -> str:
     """What follows the lead. A text that began in another way is of no use."""
     found = re.search(re.escape(lead), text, re.IGNORECASE)
@@ -158,7 +188,7 @@ def _cause(error: Exception) -> str:
     if isinstance(error, HTTPError):
         said = ""
         with suppress(OSError, HTTPException):
-            said = " ".join(error.read(200).decode(errors="replace").split())
+            said = " ".join(error.read(400).decode(errors="replace").split())
         advice = f" (check {KEY})" if error.code in (401, 403) else ""
         return f"status {error.code} {said}".strip() + advice
     if isinstance(error, ValidationError):

@@ -6,7 +6,6 @@ Shapes: D the language model's width, S that of its probed states, N words.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -31,8 +30,12 @@ TOKENIZER, EMBEDDINGS = "tokenizer.json", "model.text_model.embed_tokens.weight"
 SIZE, FAST_SIZE = 512, 384  # At which the writer sees an image.
 BEFORE_IMAGE = "<|im_start|>User:<fake_token_around_image><global-img>"
 AFTER_IMAGE, END, BEFORE_ANSWER = "<fake_token_around_image>", "<end_of_utterance>", "\nAssistant:"
+TAG = "Tag:"  # The tuned writer's answer that begins so is one tag.
 MOST_TOKENS = 48  # Of a sentence.
+TRIED_BY_A_GUIDE = 3  # Tokens for each beam.
 _CLOSING_MARKS = re.compile(r'(?<=\S)(?=[",.]+$)')
+# From a token's [S] states to what it costs a text, and what a stop after it would, in nats.
+Guide = Callable[[Floats], tuple[float, float]]
 
 
 class Vocabulary:
@@ -41,7 +44,7 @@ class Vocabulary:
         self._tokenizer = Tokenizer.from_file(str(file))
         self.before_image = self.encode(BEFORE_IMAGE)
         self.after_image, self.end, self.stop = self.encode(f"{AFTER_IMAGE}{END}.")
-        self.before_answer = self.encode(BEFORE_ANSWER)
+        self.before_answer, self.tag = self.encode(BEFORE_ANSWER), self.encode(f" {TAG}")[0]
         self._tokenizer.encode_special_tokens = True  # From here on, a user's text stays text.
 
     def encode(self, text: str) -> Tokens:
@@ -82,25 +85,19 @@ class Answers:
     def __init__(self, vocabulary: Vocabulary, tree: TokenTree) -> None:
         self._vocabulary, self._tree = vocabulary, tree
 
-    def write(self, leads: Sequence[tuple[Words, int]], samples: int = 0) -> list[list[str]]:
-        """For each lead, the texts of so many beams, to the end of a sentence, the likeliest first.
+    def write(
+        self, leads: Sequence[tuple[Words, int]], guide: Guide | None = None
+    ) -> list[list[str]]:
+        """For each lead, the texts of so many beams, to the end of a sentence, the best first.
 
-        `samples` more texts are drawn after the first lead. All share their steps, since a step
-        costs little more for eight than for one.
+        All share their steps, since a step costs little more for eight than for one.
         """
-        starts = [self._vocabulary.answer(lead)[0] for lead, _ in leads]
-        searches = [_Search(start, beams) for start, (_, beams) in zip(starts, leads, strict=True)]
-        searches += (_Search(starts[0], 1, np.random.default_rng(seed)) for seed in range(samples))
+        searches = [_Search(self._vocabulary, lead, beams, guide) for lead, beams in leads]
         while going := [search for search in searches if search.open]:
             self._tree.grow(text for search in going for text in search.open)
             for search in going:
-                search.advance(self._tree, partial(self._is_done, len(search.start)))
-        written = [
-            [self._vocabulary.decode(text[len(search.start) :]) for text in search.ranked()]
-            for search in searches
-        ]
-        written[0] += (text for drawn in written[len(leads) :] for text in drawn)
-        return written[: len(leads)]
+                search.advance(self._tree)
+        return [search.texts() for search in searches]
 
     def read(self, texts: Sequence[Words]) -> list[Reading]:
         answers = [self._vocabulary.answer(words) for words in texts]
@@ -120,36 +117,51 @@ class Answers:
         chances, margins, entropies, stops = np.array(rows, np.float32).T
         return Reading(chances, margins, entropies, stops, states)
 
-    def _is_done(self, start: int, tokens: Tokens) -> bool:
-        text = self._vocabulary.decode(tokens[start:])
-        has_stop = text.rstrip('"').endswith(".") and text.count('"') % 2 == 0
-        return has_stop or tokens[-1] == self._vocabulary.end or len(tokens) - start >= MOST_TOKENS
-
 
 class _Search:
-    """Beam search, which loses a beam to each text that ends. With `random`, it samples."""
+    """Beam search, which loses a beam to each text that ends.
+
+    A guide can judge a token only once it has been read, so more are read than go on.
+    """
 
     def __init__(
-        self, start: Tokens, beams: int, random: np.random.Generator | None = None
+        self, vocabulary: Vocabulary, lead: Words, beams: int, guide: Guide | None
     ) -> None:
-        self.start, self._beams, self._random = start, beams, random
-        self.open, self._done = {start: 0.0}, dict[Tokens, float]()  # With log probabilities.
+        self._vocabulary, self._beams, self._guide = vocabulary, beams, guide
+        start, _ = vocabulary.answer(lead)
+        self._start = len(start)
+        self.open, self._done = {start: 0.0}, dict[Tokens, float]()  # With their scores.
 
-    def advance(self, tree: TokenTree, is_done: Callable[[Tokens], bool]) -> None:
-        width = self._beams - len(self._done)
-        tried = 8 if self._random else width  # Rarer tokens make nonsense.
-        longer = {
-            (*text, int(token)): score + float(tree.following[text][token])
-            for text, score in self.open.items()
-            for token in np.argpartition(tree.following[text], -tried)[-tried:]
-        }
-        noise = {text: self._random.gumbel() if self._random else 0 for text in longer}
+    def advance(self, tree: TokenTree) -> None:
+        width, longer = self._beams - len(self._done), {}
+        tried = width * (TRIED_BY_A_GUIDE if self._guide else 1)
+        costs = {t: self._guide(tree.states[t]) if self._guide else (0, 0) for t in self.open}
+        scores = {text: score - costs[text][0] for text, score in self.open.items()}
+        for text in _best_first(scores)[:width]:
+            for token in np.argpartition(tree.following[text], -tried - 1)[-tried - 1 :].tolist():
+                cost = costs[text][1] if token == self._vocabulary.stop else 0
+                if token != self._vocabulary.tag:  # Only a lead may ask for a tag.
+                    longer[*text, token] = scores[text] + float(tree.following[text][token]) - cost
         self.open = {}
-        for text in sorted(longer, key=lambda text: -longer[text] - noise[text])[:width]:
-            (self._done if is_done(text) else self.open)[text] = longer[text]
+        for rank, text in enumerate(_best_first(longer)[:tried]):
+            if not self._is_done(text):
+                self.open[text] = longer[text]
+            elif rank < width:
+                self._done[text] = longer[text]
+        if len(self._done) == self._beams:
+            self.open = {}
 
-    def ranked(self) -> list[Tokens]:
-        return sorted(self._done, key=lambda text: -self._done[text])
+    def texts(self) -> list[str]:
+        return [self._vocabulary.decode(text[self._start :]) for text in _best_first(self._done)]
+
+    def _is_done(self, tokens: Tokens) -> bool:
+        text = self._vocabulary.decode(new := tokens[self._start :])
+        has_stop = text.rstrip('"').endswith(".") and text.count('"') % 2 == 0
+        return has_stop or tokens[-1] == self._vocabulary.end or len(new) >= MOST_TOKENS
+
+
+def _best_first(scores: dict[Tokens, float]) -> list[Tokens]:
+    return sorted(scores, key=lambda text: -scores[text])
 
 
 class SmolVlm:

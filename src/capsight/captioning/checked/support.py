@@ -14,7 +14,7 @@ from capsight.runtime.model_folder import ModelConfig, ModelFolder
 from capsight.vision.embeddings import Floats, log_odds, unit
 
 WORD_FEATURES = (
-    "content quoted unsure_reading photo probed probe probe_fit "
+    "content quoted unsure_reading no_word photo probed probe probe_fit "
     "thing thing_rank thing_chance living_chance"
 ).split()
 
@@ -40,6 +40,9 @@ class Support:
         """[N, WORD_FEATURES]. A feature is 0 where it does not apply."""
         large = unit(np.vecdot(self.stand_in, seen.embedding)) if seen.large is None else seen.large
         image, inside = np.concatenate([seen.embedding, large]), quoted(words)
+        nouns = {
+            p: words[slice(*span)] for span in seen.lexicon.nouns_in(words) for p in range(*span)
+        }
         rows = np.zeros((len(words), len(WORD_FEATURES)), np.float32)
         for place, word in enumerate(map(plain, words)):
             found: dict[str, float] = {"photo": seen.kind == PHOTO}
@@ -47,9 +50,10 @@ class Support:
                 read = (block for block in seen.blocks if word in plain(block.text))
                 surest = max((block.confidence for block in read), default=0.9)
                 found |= {"quoted": 1, "unsure_reading": np.log(1.001 - surest) + 7}
+                found |= {"no_word": not (word in FUNCTION_WORDS or seen.lexicon.is_word(word))}
             elif word and word not in FUNCTION_WORDS:
                 found |= {"content": 1} | self._probed(image, word)
-                found |= _as_thing(seen, words, place)
+                found |= _as_thing(seen, nouns[place]) if place in nouns else {}
             rows[place] = [found.get(name, 0) for name in WORD_FEATURES]
         return rows
 
@@ -62,12 +66,9 @@ class Support:
         return {"probed": 1, "probe": np.log(np.clip(chance, 0.01, 1)), "probe_fit": fit}
 
 
-def _as_thing(seen: Observation, words: Words, place: int) -> dict[str, float]:
-    """By the longest of the lexicon's nouns that the word is part of."""
-    spans = [(s, e) for s, e in seen.lexicon.nouns_in(words) if s <= place < e]
-    if not spans:
-        return {}
-    noun = " ".join(map(plain, words[slice(*spans[0])]))
+def _as_thing(seen: Observation, words: Words) -> dict[str, float]:
+    """Of one of the lexicon's nouns."""
+    noun = " ".join(map(plain, words))
     odds = log_odds(seen.evidence.chance(noun), 1e-4)
     rank, is_living = np.log1p(seen.evidence.rank(noun) or 0), seen.lexicon.is_living(noun)
     return {"thing": 1, "thing_rank": rank, "thing_chance": odds, "living_chance": odds * is_living}

@@ -1,8 +1,10 @@
 """Any image-to-text chat model that transformers knows, on any device."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby, pairwise
+from pathlib import Path
 from threading import Lock
 from typing import Any
 
@@ -10,18 +12,31 @@ import torch
 import transformers
 from PIL.Image import Image, Resampling
 
-from capsight.captioning.checked.writer import TEMPERATURE, Request
+from capsight.captioning.checked.writer import TEMPERATURE, Request, answer_in
 from capsight.errors import CapsightError
 from capsight.runtime.devices import compute_dtype, default_device
 from capsight.runtime.hub import fetch_repository, known_pins
 
 ENGLISH_ONLY = ("idefics3", "smolvlm")
 LEAST_SIDE, LARGEST_SIDE = 32, 1024  # Some models pay tokens for every pixel.
+VIDEOS, LOADING = "video_processor", {"trust_remote_code": False, "padding_side": "left"}
+LONGEST_CAUSE = 500  # Characters. Some errors list every kind of model.
 # What transformers reads of a pinned model.
 FILES = (
     "chat_template.json config.json generation_config.json model.safetensors "
     "preprocessor_config.json processor_config.json tokenizer.json tokenizer_config.json"
 ).split()
+
+
+def image_processor(source: str | Path) -> Any:
+    """Without its part for videos, which wants torchvision, and that wants its own torch."""
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    whole: Any = transformers.PROCESSOR_MAPPING.get(type(config), None)
+    if whole is None or VIDEOS not in whole.get_attributes():
+        return transformers.AutoProcessor.from_pretrained(source, **LOADING)
+    parts = [part for part in whole.get_attributes() if part != VIDEOS]
+    still = type(whole.__name__, (whole,), {"get_attributes": classmethod(lambda _: [*parts])})
+    return still.from_pretrained(source, **LOADING, video_processor=None)  # type: ignore[attr-defined]
 
 
 class TransformersWriter:
@@ -33,9 +48,7 @@ class TransformersWriter:
         pin = known_pins().get(name)
         source = fetch_repository(name, [f for f in FILES if f in pin.files]) if pin else name
         try:
-            self._processor: Any = transformers.AutoProcessor.from_pretrained(
-                source, trust_remote_code=False, padding_side="left"
-            )
+            self._processor = image_processor(source)
             model: Any = transformers.AutoModelForImageTextToText.from_pretrained(
                 source,
                 trust_remote_code=False,
@@ -44,7 +57,7 @@ class TransformersWriter:
             )
             self._chat("Is there a template?")
         except (OSError, ValueError, ImportError) as error:
-            cause = str(error).strip().splitlines()[0]
+            cause = textwrap.shorten(str(error), LONGEST_CAUSE)
             raise CapsightError(
                 f"{name} cannot be loaded as a vision-language model: {cause} Give an "
                 "image-to-text chat model, or offline the folder that holds a copy of it."
@@ -92,14 +105,21 @@ class TransformersWriter:
         # An encoder-decoder model does not repeat its prompt.
         start = 0 if self._model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
         with self._tokenizing:
-            return self._processor.batch_decode(output[:, start:], skip_special_tokens=True)
+            texts = self._processor.batch_decode(output[:, start:], skip_special_tokens=True)
+        return [t if r.lead else answer_in(t) for r, t in zip(requests, texts, strict=True)]
 
     def _chat(self, prompt: str) -> str:
         for token in self._processor.tokenizer.all_special_tokens:  # A user's text stays text.
             prompt = prompt.replace(token, " ")
         content = [{"type": "image"}, {"type": "text", "text": prompt}]
         message = {"role": "user", "content": content}
-        return self._processor.apply_chat_template([message], add_generation_prompt=True)
+        return self._processor.tokenizer.apply_chat_template(
+            [message],
+            chat_template=self._processor.chat_template,
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+        )
 
     def _inputs(self, requests: Sequence[Request]) -> Any:
         images, chats = [[r.image] for r in requests], [self._chat(r.prompt) for r in requests]

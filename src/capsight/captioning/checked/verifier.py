@@ -6,22 +6,20 @@ It is a few logistic regressions over what the tuned model and SigLIP make of th
 Shapes: N words, C places to stop.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from capsight.captioning.checked.drafting import Draft
-from capsight.captioning.checked.grammar import Words, cuts
+from capsight.captioning.checked.grammar import Words, cuts, sentence
 from capsight.captioning.checked.observer import PHOTO, Observation
-from capsight.captioning.checked.smolvlm import Answers
+from capsight.captioning.checked.smolvlm import TAG, Answers
 from capsight.captioning.checked.support import Support
 from capsight.captioning.checked.tuned import BROKEN, FALSE_SO_FAR, FALSE_WORD, GOOD, Tuning
 from capsight.runtime.model_folder import ModelConfig, Section
-from capsight.vision.embeddings import Floats, log_odds, sigmoid
-
-DOUBTFUL = 0.12  # The chance of being false from which a word is named in `doubts`.
+from capsight.vision.embeddings import Floats, dots, log_odds, sigmoid
 
 
 class Regression(Section):
@@ -39,18 +37,24 @@ class Heads(Section):
     false: Regression  # Of a sentence, from its words' chances among others.
     good: Regression  # Of a true one.
     broken: Regression
-    cost_of_error: float  # A false caption's, in good ones.
+    doubtful: float  # The chance of being false from which a word is named in `doubts`.
 
 
 class VerifierConfig(ModelConfig):
     kind: Literal["verifier"] = "verifier"
     own: Heads
     foreign: Heads
-    # What the subject's narrowest name adds to a caption, and the image's text, in good ones.
+    false_opening: Regression  # Of another writer's first sentence: see `Verifier.as_opening`.
+    false_tag: Regression
+    # In good captions: what a false one costs, and what is added by the subject's narrowest name
+    # and by the image's text.
+    cost_of_error: float
     exact_name: float
     main_text: float
-    glance: Regression  # That a word is false, from `Support` alone.
-    glance_doubtful: float
+    # The least chances of being true: of another writer's sentence, a later one of ours, a tag.
+    least_foreign_truth: float
+    least_detail_truth: float
+    least_tag_truth: float
 
 
 @dataclass(frozen=True)
@@ -76,14 +80,14 @@ class Candidate:
     words: tuple[str, ...]
     risks: tuple[float, ...]  # For each word, the chance that it is false.
     truth: float  # The chance that none is.
-    good: float  # If so, that it is worth publishing.
-    broken: float  # Likewise, that it is no sentence.
-    cost_of_error: float
+    doubtful: float  # As in `Heads`.
+    good: float = 1  # If it is true, the chance that it is worth publishing.
+    broken: float = 0  # Likewise, that it is no sentence.
+    is_whole: bool = True  # Whether its writer stopped there.
 
-    @property
-    def value(self) -> float:
+    def value(self, cost_of_error: float) -> float:
         """In good captions. Broken English costs half as much as an error."""
-        return self.truth * self.good - self.cost_of_error * (1 - self.truth + self.broken / 2)
+        return self.truth * self.good - cost_of_error * (1 - self.truth + self.broken / 2)
 
 
 @dataclass(frozen=True)
@@ -121,11 +125,18 @@ class Examiner:
             found.append(Findings(ends.tolist(), of_words, of_cuts))
         return found
 
+    def of_tags(self, answers: Answers, seen: Observation, tags: Sequence[str]) -> list[Floats]:
+        """Each one's features: those of its words and of its end."""
+        drafts = [Draft((TAG, *tag.split()), start=1) for tag in tags]
+        found = self(answers, seen, drafts, [[len(draft.words) - 1] for draft in drafts])
+        return [np.concatenate([f.of_words.mean(0), f.of_words.max(0), *f.of_cuts]) for f in found]
+
 
 @dataclass(frozen=True)
 class Verifier:
     config: VerifierConfig
     examiner: Examiner
+    texts: Callable[[Sequence[str]], Floats]  # SigLIP's text tower.
 
     def __call__(
         self, answers: Answers, seen: Observation, drafts: Sequence[Draft]
@@ -138,6 +149,36 @@ class Verifier:
                 found.setdefault(candidate.words, candidate)
         return list(found.values())
 
+    def wholes(
+        self, answers: Answers, seen: Observation, drafts: Sequence[Draft]
+    ) -> list[Candidate]:
+        """Other writers' sentences, uncut."""
+        found = self.examiner(answers, seen, drafts, [[len(draft.words)] for draft in drafts])
+        pairs = zip(drafts, found, strict=True)
+        return [candidates(draft.words, each, self.config.foreign)[0] for draft, each in pairs]
+
+    def as_opening(self, whole: Candidate, seen: Observation) -> Candidate:
+        """A first sentence is about the whole image, so SigLIP's view of it all counts too.
+
+        That adds nothing for the tuned writer, whose prompt has told it what SigLIP sees.
+        """
+        features = opening_features(whole, self.texts([sentence(whole.words)])[0], seen)
+        return replace(whole, truth=1 - float(self.config.false_opening(features)))
+
+    def tags(self, answers: Answers, seen: Observation, tags: Sequence[str]) -> list[Candidate]:
+        found, doubtful = [], 1 - self.config.least_tag_truth
+        for tag, features in zip(tags, self.examiner.of_tags(answers, seen, tags), strict=True):
+            words, risk = tuple(tag.split()), float(self.config.false_tag(features))
+            found.append(Candidate(words, (risk,) * len(words), 1 - risk, doubtful))
+        return found
+
+
+def opening_features(whole: Candidate, vector: Floats, seen: Observation) -> Floats:
+    """`vector` is SigLIP's embedding of the sentence. The best-fitting thing sets a scale."""
+    best = dots(seen.embedding[None], seen.lexicon.things).max()
+    odds = log_odds(whole.truth, 1e-3)
+    return np.array([odds, np.vecdot(vector, seen.embedding), best, seen.kind == PHOTO], "f4")
+
 
 def candidates(words: Words, findings: Findings, heads: Heads) -> list[Candidate]:
     risks = heads.false_word(findings.of_words)
@@ -146,6 +187,8 @@ def candidates(words: Words, findings: Findings, heads: Heads) -> list[Candidate
     each = tuple(risks.tolist())
     rows = zip(findings.lengths, np.column_stack(chances).tolist(), strict=True)
     return [
-        Candidate(tuple(words[:end]), each[:end], truth, good, broken, heads.cost_of_error)
+        Candidate(
+            tuple(words[:end]), each[:end], truth, heads.doubtful, good, broken, end == len(words)
+        )
         for end, (truth, good, broken) in rows
     ]

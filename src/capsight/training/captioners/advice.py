@@ -12,9 +12,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from capsight.captioning.checked.judging import are_english
+from capsight.captioning.checked.checking import are_english
 from capsight.captioning.checked.model import CheckedModel
-from capsight.captioning.loading import load_pipeline
+from capsight.captioning.loading import is_checked, load_pipeline
 from capsight.captioning.pipeline import CaptionOptions
 from capsight.datasets import Record
 from capsight.errors import CapsightError
@@ -30,8 +30,8 @@ from capsight.runtime.model_folder import CHECKED, QUICK, ModelFolder
 log = logging.getLogger(__name__)
 
 FILE, NEW = "comparison.json", "new"
-MOST_PHOTOS = 200
-RIVALS = {"quick": (QUICK, MOST_PHOTOS), "default": (CHECKED, 24)}  # About a minute of the latter.
+MOST_PHOTOS, MOST_CHECKED = 200, 24  # The latter take a checked captioner about a minute.
+RIVALS = {"quick": (QUICK, MOST_PHOTOS), "default": (CHECKED, MOST_CHECKED)}
 
 
 class Match(BaseModel):
@@ -71,7 +71,10 @@ class Advice(BaseModel):
         notes += (
             f"The {name} model could not be run; --resume tries again." for name in self.failed
         )
-        truth = " Only the default model checks its words against the photo." * self.english
+        truth = (
+            " Only the default model and preset writer check their words against the photo."
+            * self.english
+        )
         return [*notes, LIKENESS + truth, self._verdict()]
 
     def _verdict(self) -> str:
@@ -105,7 +108,8 @@ def advise(out: Path, validation: list[Record]) -> Advice | None:
     if not validation:
         log.info("There are no validation photos, so the model is not compared with others.")
         return None
-    sample = [validation[place] for place in drawn(len(validation), MOST_PHOTOS)]
+    most = MOST_CHECKED if is_checked(out) else MOST_PHOTOS
+    sample = [validation[place] for place in drawn(len(validation), most)]
     named = [(record.path.name, record.captions) for record in sample]
     digest = hashlib.sha256(json.dumps([len(validation), named]).encode()).hexdigest()
     with suppress(CapsightError):  # It is missing, damaged, or of another version.

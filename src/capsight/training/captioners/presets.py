@@ -19,6 +19,7 @@ from capsight.training.captioners.best.task import BestTask
 from capsight.training.captioners.calibration import calibrate
 from capsight.training.captioners.classic import recipe as classic
 from capsight.training.captioners.text import recipe as text
+from capsight.training.captioners.writer import recipe as writer
 from capsight.training.loop import train
 from capsight.training.run import Location, Run, Settings
 
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 class CaptionSettings(Settings):
-    preset: Literal["best", "classic", "text"] = "best"
+    preset: Literal["best", "classic", "text", "writer"] = "best"
     backbone: Location | None = None
     bridge: BridgeName | None = None
     start_from: Location | None = None
@@ -47,10 +48,12 @@ def train_captioner(
         raise CapsightError("--bridge and --start-from go with --preset best.")
     if flags.get("self_critical") and chosen.preset != "best":
         log.warning("--self-critical is left out: it goes with --preset best.")
+    if chosen.preset in ("text", "writer") and chosen.backbone:
+        raise CapsightError(
+            f"Preset {chosen.preset} works with SigLIP alone. Leave out --backbone."
+        )
     torch.manual_seed(chosen.seed)
     if chosen.preset == "text":
-        if chosen.backbone:
-            raise CapsightError("Preset text works with SigLIP alone. Leave out --backbone.")
         run.sources = request.files
         train(*text.prepare(request, hold_out=run.version > 1), run)
         if not start_processes().is_main_process:
@@ -59,6 +62,10 @@ def train_captioner(
     dataset = read_dataset(request)
     request.skipped.warn()
     run.sources = dataset.sources()
+    if chosen.preset == "writer":
+        train(*writer.prepare(dataset), run)
+        validation = [record for record in dataset.records if record.split == "val"]
+        return validation if start_processes().is_main_process else None
     task: BestTask | classic.ClassicTask
     if chosen.preset == "classic":
         task, recipe = classic.prepare(dataset, chosen.backbone, run.version)

@@ -1,0 +1,1 @@
+"""Preset `writer`: the default model's writer, tuned on a user's captions."""
