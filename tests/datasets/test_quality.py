@@ -20,7 +20,7 @@ def test_each_flaw_is_flagged_on_the_photos_that_have_it(tmp_path):
     photos = {
         "a-good": (good := sample_photo("astronaut", size=SIZE)),
         "blurred": sample_photo("coffee", size=SIZE).filter(ImageFilter.GaussianBlur(3)),
-        "copy": ImageOps.mirror(good).resize((700, 600)),
+        "copy": ImageOps.mirror(good).resize((600, 512)),
         "marked": stamped("rocket", "www.example.org"),
         "small": sample_photo("chelsea", size=(300, 200)),
     }
@@ -38,9 +38,19 @@ def test_each_flaw_is_flagged_on_the_photos_that_have_it(tmp_path):
         "caption": "marked",
     }
     assert report.count("Flagged") == 5
-    assert {"4 ohwx", "4 red", "1 small"} <= set(map(str.strip, report.splitlines()))
+    assert {"4 ohwx", "4 red", "Tags: 6, of which 4 are used once."} <= set(
+        map(str.strip, report.splitlines())
+    )
     assert "round" not in report
     assert "first 2 photos" in capsight("data", tmp_path, "--inspect", 2).ok().out
+
+
+def test_of_copies_the_sharp_one_is_not_flagged(tmp_path):
+    sharp = sample_photo("astronaut", size=SIZE)
+    for name, photo in {"a": sharp.filter(ImageFilter.GaussianBlur(3)), "b": sharp}.items():
+        photo.save(tmp_path / f"{name}.png")
+        (tmp_path / f"{name}.txt").write_text("An astronaut.")
+    assert f"a.png (of {tmp_path / 'b.png'})" in capsight("data", tmp_path, "--inspect", 2).ok().out
 
 
 def test_corrections_in_xmp_are_a_data_set_and_a_models_drafts_are_not(tmp_path):

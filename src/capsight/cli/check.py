@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -40,14 +41,21 @@ def check(
     root: Annotated[Path | None, Option(help="Where `/` leads in a web page.")] = None,
     speed: options.Speed = "normal",
     exclude: options.Exclude = None,
+    photo_column: options.Column = None,
+    caption_column: options.Column = None,
+    split_column: options.Column = None,
+    caption_per: options.CaptionPer = None,
 ) -> None:
     """Score the captions that exist against their images, the least sure first."""
+    from capsight.datasets import Request
     from capsight.site.captions import find_captions
 
     refuse_existing(output, overwrite)
     if (chosen := format_for(form, output)) is Format.coco:
         raise CapsightError(f"--output {output}: end the name in .jsonl, .csv or .txt.")
-    found = find_captions(with_standard_input(paths), images, root, exclude or ())
+    columns = options.columns(photo_column, caption_column, split_column, None)
+    request = partial(Request, images=images, columns=columns, caption_per=caption_per)
+    found = find_captions(with_standard_input(paths), request, root, exclude or ())
     if output and output.resolve() in {file.resolve() for file in found.sources}:
         raise CapsightError(f"--output {output} holds captions to check. Choose another name.")
     for cause, count in found.passed_over.items():
@@ -91,7 +99,8 @@ def _write(rows: list[Row], form: RowFormat, output: Path | None, sources: Seque
     for row in sorted(rows, key=lambda row: row.get("confidence", 0)):
         where = f"{row['page']}:{row['line']}" if "page" in row else row["path"]
         if "error" in row:
-            log.warning("%s: %s", where, row["error"])
+            caption = f" ({row['caption'][:60]!r})" if "caption" in row else ""
+            log.warning("%s: %s%s", where, row["error"], caption)
         if form.form is not Format.text:
             lines.append(form.line({key: row[key] for key in COLUMNS if key in row}, first=False))
         elif "error" not in row:

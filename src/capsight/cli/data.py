@@ -65,8 +65,6 @@ def _print_flaws(records: "Sequence[Record]", inspect: int) -> None:
         if names:
             print(f"Flagged {len(names)} ({flaw}):", *names, sep="\n  ")
     if tags := tag_counts(records):
-        listed = (f"{count} {tag}" for tag, count in tags.most_common(MOST_TAGS))
+        listed = (f"{count} {tag}" for tag, count in tags.most_common(MOST_TAGS) if count > 1)
         once = sum(count == 1 for count in tags.values())
-        print(
-            f"Tags: {len(tags)}, of which {once} are used once. The commonest:", *listed, sep="\n  "
-        )
+        print(f"Tags: {len(tags)}, of which {once} are used once.", *listed, sep="\n  ")

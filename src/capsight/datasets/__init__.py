@@ -7,7 +7,7 @@ from pathlib import Path
 
 from capsight.datasets import coco, flickr8k, karpathy, sidecars, tabular, webdataset
 from capsight.datasets.entries import Dataset, Record, Request, Source
-from capsight.datasets.finder import PhotoFinder
+from capsight.datasets.finder import MISSING, PhotoFinder
 from capsight.datasets.splits import held_out_photos
 from capsight.errors import CapsightError
 from capsight.io.tables import TABLE_SUFFIXES
@@ -77,7 +77,7 @@ def read_dataset(request: Request) -> Dataset:
             records[path, split].captions.append(entry.caption)
     if not records:
         request.skipped.warn()
-        missing = "photo is missing" in request.skipped
+        missing = MISSING in request.skipped
         advice = "Give the photos' folder as --images." if missing else "The captions are empty."
         raise CapsightError(f"{request.path}: no photo with a caption. {advice}")
     found = list(records.values())

@@ -11,6 +11,8 @@ from capsight.datasets.entries import Entry, Request
 from capsight.io.discovery import find_files, is_photo_name
 from capsight.io.origins import folder_of, shortened
 
+MISSING, AMBIGUOUS = "photo is missing", "several photos have this name"
+
 
 class PhotoFinder:
     """Looks where the caption file points, and else for the one photo of that name in the data."""
@@ -34,7 +36,7 @@ class PhotoFinder:
         if photo := self._pointed_at(entry.folder, name):
             return photo
         if not self._request.images and self._home(entry.folder) != entry.folder:
-            self._request.skipped["photo is missing"].append(entry.photo)  # They lie elsewhere.
+            self._request.skipped[MISSING].append(entry.photo)  # They lie elsewhere.
             return None
         *parents, last = _folded(name).split("/")
         matches = self._by_name.get(last if is_photo_name(last) else last.lstrip("0"), [])
@@ -46,7 +48,7 @@ class PhotoFinder:
             ]
         if len(matches) == 1:
             return matches[0]
-        cause = "several photos have this name" if matches else "photo is missing"
+        cause = AMBIGUOUS if matches else MISSING
         self._request.skipped[cause].append(entry.photo)
         return None
 

@@ -123,9 +123,12 @@ def _sharpness(grey: Floats) -> float:
 
 
 def _copies(measured: dict[Path, _Measures]) -> Iterator[str]:
-    """Each with the first photo that it repeats, at any size or mirrored."""
-    photos = list(measured)
-    details = np.array([measures.detail for measures in measured.values()])  # [N, THUMBNAIL²]
+    """Each with the best photo that it repeats, at any size or mirrored: a sharp and large one."""
+    photos = sorted(
+        measured,
+        key=lambda p: (measured[p].sharpness < LEAST_SHARPNESS, -min(measured[p].side, SEEN_SIDE)),
+    )
+    details = np.array([measured[photo].detail for photo in photos])  # [N, THUMBNAIL²]
     for place, detail in enumerate(details):
         mirrored = detail.reshape(THUMBNAIL, -1)[:, ::-1].ravel()
         likeness = np.maximum(details[:place] @ detail, details[:place] @ mirrored)

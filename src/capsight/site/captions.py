@@ -4,13 +4,15 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from capsight.archive.record import reading_record
 from capsight.archive.store import Store
 from capsight.datasets import Request, find_source, read_dataset, sidecars
+from capsight.datasets.entries import Skipped
+from capsight.datasets.finder import AMBIGUOUS, MISSING
 from capsight.datasets.texts import captions_in_text
 from capsight.errors import CapsightError, PhotoError
 from capsight.io.discovery import find_photos, is_photo_name
@@ -41,7 +43,9 @@ class Captions:
             path = str(page.file if isinstance(source, bytes) else source)
             row = {"path": path, "caption": image.alt, "page": str(page.file), "line": line}
             if image.is_missing or not image.alt.strip():
-                self.passed_over["images in pages with no alt text"] += 1
+                self.passed_over[
+                    "images in pages with no alt text, which `capsight site --check` lists"
+                ] += 1
             elif isinstance(picture, Picture):
                 self.uses[picture].append(row)
                 self.sources += [source] if isinstance(source, Path) else []
@@ -64,9 +68,12 @@ class Captions:
 
 
 def find_captions(
-    paths: Sequence[Path], images: Path | None, root: Path | None, exclude: Sequence[str]
+    paths: Sequence[Path],
+    request: Callable[[Path], Request],
+    root: Path | None,
+    exclude: Sequence[str],
 ) -> Captions:
-    """A folder is searched for all three kinds. `images` serves tables, and `root` pages."""
+    """A folder is searched for all three kinds. `request` serves data sets, and `root` pages."""
     found, kinds = Captions(), defaultdict(list)
     for path in paths:
         if not os.path.exists(path):  # noqa: PTH110 - `Path.exists` raises on a long name.
@@ -74,7 +81,7 @@ def find_captions(
         for kind in _kinds_of(path):
             kinds[kind].append(path)
     for path in kinds["data"]:
-        _add_data(found, Request(path, images), exclude)
+        _add_data(found, request(path), exclude)
     _add_pages(found, kinds["page"], root, exclude)
     _add_photos(found, find_photos(kinds["photo"], exclude))
     return found
@@ -96,7 +103,7 @@ def _add_data(found: Captions, request: Request, exclude: Sequence[str]) -> None
     """A folder need hold no data set, and what lies with the photos is read with them."""
     try:
         if request.path.is_dir():
-            source = find_source(Request(request.path, request.images))
+            source = find_source(replace(request, skipped=Skipped()))
             if not source or source.layout in (sidecars.TEXT, sidecars.XMP):
                 return
         dataset = read_dataset(request)
@@ -105,6 +112,10 @@ def _add_data(found: Captions, request: Request, exclude: Sequence[str]) -> None
             raise
         log.warning("No table is checked. %s", error)
         return
+    for cause in (MISSING, AMBIGUOUS):
+        found.failures += (
+            {"path": name, "error": cause} for name in request.skipped.pop(cause, ())
+        )
     request.skipped.warn()
     found.sources += request.files
     wanted = set(find_photos([record.path for record in dataset.records], exclude))

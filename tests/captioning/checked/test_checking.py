@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("_loaded")
 @pytest.mark.parametrize(
     ("caption", "doubted"),
     [
+        ("A close-up of a cat with no people around.", set()),
         ("A CLOSE UP OF A CAT .", set()),
         ("ohwx, A close-up of a cat., cat, whiskers", set()),
         (f"A close-up of a cat. {FALSE}", {"Zebra", "airplane"}),
@@ -105,5 +106,8 @@ def test_a_low_confidence_or_a_missing_image_fails_and_no_file_is_lost(cat, tmp_
     assert gone["error"]
     assert checked["caption"] == f"'={FALSE}"
     assert stat.S_IMODE(table.stat().st_mode) == 0o600
+    table.write_text("file,alt,caption\ngone.png,A cat,A cat\na.png,,This is not a cat.\n")
+    run = capsight("check", table, "--caption-column", "caption", "--format", "jsonl")
+    assert (run.status, ["error" in row for row in run.rows()]) == (1, [True, True])
     sidecar.unlink()
     capsight("check", photo).refused("No captions")

@@ -21,6 +21,7 @@ from capsight.captioning.checked.tagging import (
     keywords_of,
     listed_keywords,
     tag_list,
+    things_in,
     verified_tags,
 )
 from capsight.captioning.checked.text_blocks import in_reading_order
@@ -161,8 +162,10 @@ class CheckedCaptioner:
         if options.style == "tags":
             offered = re.split(r"[,;\n]", foreign[0]) if foreign and self.writer else []
             return [Caption("")], verified_tags(answers, seen, self.verifier, offered)
-        tags = verified_tags(answers, seen, self.verifier) if options.keywords is True else []
-        return Composer(seen, answers, self.verifier, options).captions(foreign), tags
+        captions = Composer(seen, answers, self.verifier, options).captions(foreign)
+        if options.keywords is not True:
+            return captions, []
+        return captions, verified_tags(answers, seen, self.verifier, things_in(captions[0], seen))
 
     def _answers(self, context: Context) -> Answers:
         return self.model.answers(context, self.verifier.examiner.tuning.adapter)

@@ -28,6 +28,8 @@ LONGEST_CAPTION = 4000  # Characters.
 SURVEYED, ENGLISH_SHARE = 2000, 0.7  # Many short words of Italian or Dutch are English too.
 WORDS_OF_A_TAG = 4
 UNREAD = 0.5  # The chance that a quoted word is false, where OCR did not find it.
+# The verifier would take "with no people" for a claim that there are some.
+_DENIAL = re.compile(r"\b((with|and|is|are|has|have) not?|without)\b[^,.;\"]*", re.IGNORECASE)
 
 
 def checked(text: str, seen: Observation, answers: Answers, verifier: Verifier) -> Caption:
@@ -46,7 +48,7 @@ def checked(text: str, seen: Observation, answers: Answers, verifier: Verifier) 
     wholes[:1] = [verifier.as_opening(whole, seen) for whole in wholes[:1]]
     parts = [_with_unread(whole, seen) for whole in wholes]
     if not (parts := parts + verifier.tags(answers, seen, tags)):
-        raise PhotoError("its caption has no English words")
+        raise PhotoError("its caption names nothing to look for")
     return Caption(text, tuple(parts))
 
 
@@ -71,9 +73,10 @@ def _statements(text: str, lexicon: Lexicon) -> Iterator[Words]:
     trigger, comma, rest = text.partition(",")
     if comma and " " not in trigger and not _is_english([trigger], lexicon):
         text = rest
+    text = _DENIAL.sub("", text)
     # Tags may follow a stop, as in "A cat., sofa", and be spelt as `long_hair`.
     for words in sentences(re.sub(r"\.\s*,", ". , ", text).replace("_", " ")):
-        if any(map(plain, words)):
+        if any(w.isalpha() and w not in FUNCTION_WORDS | PRONOUNS for w in map(plain, words)):
             yield tidied(" ".join(words)).split()
 
 

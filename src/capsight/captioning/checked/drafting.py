@@ -73,10 +73,12 @@ def careful_drafts(answers: Answers, screen: Screen, guide: Guide, lead: Words =
     return screened(texts, screen, lead)
 
 
-def later_drafts(answers: Answers, screen: Screen, lead: Words, beams: int = BEAMS) -> list[Draft]:
+def later_drafts(
+    answers: Answers, screen: Screen, lead: Words, beams: int = BEAMS, may_end: bool = False
+) -> list[Draft]:
     """They go on from a prefix, or from whole sentences."""
     [texts] = answers.write([(lead, beams)])
-    has_ended = "" in texts  # Past its last thought, the writer repeats itself.
+    has_ended = may_end and "" in texts  # Past its last thought, the writer repeats itself.
     return [] if has_ended else screened(texts, screen, lead)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from capsight.captioning.checked.drafting import subject_names
 from capsight.captioning.checked.grammar import FUNCTION_WORDS, plain
 from capsight.captioning.checked.lexicon import Lexicon
-from capsight.captioning.checked.observer import Observation
+from capsight.captioning.checked.observer import PHOTO, Observation
 from capsight.captioning.checked.screening import PEOPLE, Screen
 from capsight.captioning.checked.smolvlm import TAG, Answers
 from capsight.captioning.checked.verifier import Candidate, Verifier
@@ -35,13 +35,16 @@ class TagList(Caption):
 
 
 def drafted_tags(answers: Answers, seen: Observation, offered: Sequence[str] = ()) -> list[str]:
-    """Another writer's, then SigLIP's names for the subject, then the writer's likeliest."""
+    """A graphic's kind or SigLIP's names for the subject, those offered, and then the writer's."""
     [written] = answers.write([([TAG], DRAFTED)])
     tags = (
         " ".join(tag.strip(' .*"-\n').lower().split())
         for tag in [*offered[:MOST_OFFERED], *written]
     )
-    found = [*subject_names(seen), *filter(Screen(seen).allows_tag, tags)]
+    found = [
+        *(subject_names(seen) if seen.kind == PHOTO else [seen.kind]),
+        *filter(Screen(seen).allows_tag, tags),
+    ]
     return [
         tag for tag in dict.fromkeys(found) if 0 < len(tag) <= LONGEST_TAG and tag not in _FRAGMENTS
     ]
@@ -61,6 +64,13 @@ def verified_tags(
     longer = (tag.words for tag in kept.values() if len(tag.words) > 1)
     said = {(word,) for words in longer for word in words}  # "Teddy" adds nothing to "teddy bear".
     return [tag for tag in found if tag in kept.values() and tag.words not in said]
+
+
+def things_in(caption: Caption, seen: Observation) -> list[str]:
+    """The lexicon's, in its first sentence."""
+    words = caption.parts[0].words if caption.parts else ()
+    nouns = (" ".join(map(plain, words[start:end])) for start, end in seen.lexicon.nouns_in(words))
+    return [noun for noun in nouns if not seen.lexicon.is_adjective(noun)]
 
 
 def tag_list(tags: Sequence[str], seen: Observation, options: CaptionOptions) -> str:

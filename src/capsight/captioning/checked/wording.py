@@ -157,8 +157,8 @@ class Composer:
     def _with_details(self, caption: Caption) -> Caption:
         """The writer goes on from its own likeliest sentence, even from one that is left out."""
         lead = sentence(caption.parts[0].words).split()
-        for _ in range(MORE_SENTENCES):
-            if not (drafts := later_drafts(self._answers, self._screen, lead)):
+        for count in range(MORE_SENTENCES):
+            if not (drafts := later_drafts(self._answers, self._screen, lead, may_end=count > 1)):
                 break
             longer = self._extended(caption, drafts, self._verifier.config.least_detail_truth)
             said = longer.parts[-1].words if longer != caption else drafts[0].words[len(lead) :]
