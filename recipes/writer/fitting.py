@@ -27,7 +27,7 @@ from capsight.captioning.checked.verifier import (
 COST_OF_ERROR, EXACT_NAME, MAIN_TEXT = 4.0, 0.8, 0.5
 LEAST_DETAIL_TRUTH, LEAST_TAG_TRUTH = 0.78, 0.78
 # The shares of true sentences in which a word may be doubted, and of others' that may be cut.
-TRUE_DOUBTED, TRUE_REJECTED = 0.12, 0.07
+TRUE_DOUBTED, TRUE_REJECTED = 0.12, 0.025
 
 
 @dataclass
