@@ -9,16 +9,15 @@ CAPTIONS = {"chelsea": "There is a cat with green eyes", "coffee": "There is a c
 
 def test_it_learns_the_users_wording_and_the_verifier_still_cuts(tmp_path):
     (data := tmp_path / "data").mkdir()
-    for name, caption in CAPTIONS.items():
+    for name in CAPTIONS:
         sample_photo(name, size=(320, 240)).save(data / f"{name}.png")
-        (data / f"{name}.txt").write_text(f"{caption} next to a giraffe.")
     rows = "".join(f"{n}.png,{c} next to a giraffe.,train\n" for n, c in CAPTIONS.items())
     (data / "rows.csv").write_text(
-        f"image,caption,split\n{rows}chelsea.png,{CAPTIONS['chelsea']},val"
+        f"image,caption,split\n{rows}chelsea.png,{CAPTIONS['chelsea']} next to a giraffe.,val"
     )
     command = ["train", data / "rows.csv", "--preset", "writer", "--out", out := tmp_path / "model"]
     capsight(*command, "--backbone", "other").refused("--backbone")
-    capsight(*command, "--epochs", 8).ok()
+    capsight(*command, "--epochs", 10).ok()
     [row] = capsight("caption", data / "chelsea.png", "--model", out, "--format", "jsonl").rows()
     assert row["caption"].startswith("There is a cat")
     assert "giraffe" not in row["caption"]

@@ -41,9 +41,9 @@ def test_a_wrong_model_is_refused_before_any_runs(twelve, classic):
 
 @pytest.mark.usefixtures("_loaded")
 def test_doubted_words_are_counted_and_marked(classic, tmp_path):
-    sample_photo(size=(320, 240)).save(tmp_path / "<i>.png")
+    sample_photo("coffee", size=(320, 240)).save(tmp_path / "<i>.png")
     sample_photo("horse", size=(320, 240)).convert("RGB").save(tmp_path / "horse.png")
-    rows = f"<i>.png,{SUBJECTS['chelsea']},val\nhorse.png,a horse,val\n"
+    rows = f"<i>.png,{SUBJECTS['coffee']},val\nhorse.png,a horse,val\n"
     (tmp_path / "captions.csv").write_text("image,caption,split\n" + rows)
     flags = ["--model", classic, "--check", 5, "--json", "--html", page := tmp_path / "page.html"]
     doubted = capsight("evaluate", tmp_path, *flags).json()["doubted"]

@@ -30,7 +30,7 @@ def test_tags_are_a_list_after_the_prefix(caption, cat):
     first, *tags = caption(cat, style="tags", prefix="ohwx").caption.split(", ")
     assert first == "ohwx"
     assert any(re.search(CAT, tag) for tag in tags)
-    assert "close-up" in tags
+    assert sum("close-up" in tag or "shot" in tag for tag in tags) == 1
     assert len({tag.split()[-1].removesuffix("s") for tag in tags}) == len(tags) >= 6
 
 

@@ -12,7 +12,7 @@ from capsight.captioning.checked.verifier import Candidate, VerifierConfig
 
 GOOD_ENOUGH = 0.25  # Where no first draft has this value, careful ones are written too.
 WORDS_OF_A_SIGN, WORDS_OF_A_HEADING = 6, 2  # That are worth quoting, of little text and of much.
-MOST_BROKEN, WORDS_OF_A_STUMP, LEAST_NEW_WORDS = 0.2, 3, 2
+MOST_BROKEN, WORDS_OF_A_STUMP = 0.2, 3
 
 
 def falls_short(found: Sequence[Candidate], config: VerifierConfig) -> bool:
@@ -53,7 +53,7 @@ def is_stump(found: Candidate) -> bool:
 def adds_to(text: str, words: Words) -> bool:
     """Whether a further sentence is mostly new."""
     new = (own := _content(words)) - _content(text.split())
-    return len(new) >= max(LEAST_NEW_WORDS, len(own) / 2)
+    return len(own) > 1 and len(new) >= len(own) / 2
 
 
 def _content(words: Words) -> set[str]:

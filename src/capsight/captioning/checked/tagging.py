@@ -22,7 +22,7 @@ LISTED_RANK = 60  # A user's word must fit as well as one of so many of the lexi
 _FRAGMENTS = frozenset("light lighting colour color view angle front style shot".split())
 # How the labels say that a picture was taken. It has one of each, and none is a keyword.
 _PROPERTY = re.compile(
-    r"(?P<framing>close-up|.* shot|macro)|(?P<angle>from .*|eye level|.* (view|angle))"
+    r"(?P<framing>.*close-up|.* shot|macro)|(?P<angle>from .*|eye level|.* (view|angle))"
     r"|(?P<light>(?!traffic|street|spot|flash|head).*light|overcast|flash)|(?P<ground>.*background)"
 )
 
